@@ -1,0 +1,136 @@
+package csi
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+)
+
+// ServesAnnotation on a pod declares its services, in the form that
+// [ParseServices] reads: "Controller=rbd.csi.ceph.com,StorageServer=nfs.csi.k8s.io".
+const ServesAnnotation = "drainkit.io/serves"
+
+// Role is what a pod does for a driver.
+type Role string
+
+const (
+	// NodePlugin mounts and unmounts the driver's volumes on its own node.
+	NodePlugin Role = "NodePlugin"
+	// Controller attaches and detaches the driver's volumes.
+	Controller Role = "Controller"
+	// StorageServer holds the data behind the driver's volumes.
+	StorageServer Role = "StorageServer"
+)
+
+// Service is one role that a pod plays for one driver.
+type Service struct {
+	Driver string
+	Role   Role
+	// Guessed marks a node plugin whose spec does not show its driver's name.
+	// Driver is then only the name of its socket directory.
+	Guessed bool
+}
+
+// Covers reports whether the volume may depend on the service. It errs towards
+// yes: an unknown volume may need any service, and a guessed service may be any driver's.
+func (s Service) Covers(use Use) bool {
+	return use.Unknown || use.Driver != "" && (s.Guessed || s.Driver == use.Driver)
+}
+
+func (s Service) validate() error {
+	if s.Role != NodePlugin && s.Role != Controller && s.Role != StorageServer {
+		return fmt.Errorf("role %q is not %s, %s or %s", s.Role, NodePlugin, Controller, StorageServer)
+	}
+	if s.Driver == "" || strings.ContainsAny(s.Driver, " \t\n=;") {
+		return fmt.Errorf("%q is not a driver name", s.Driver)
+	}
+	return nil
+}
+
+// ParseServices reads comma-separated Role=driver pairs. Beside the error for a
+// bad pair it returns all that it could read, taking a driver with a missing or
+// misspelt role as a Controller, so that a typo does not unprotect the pod.
+func ParseServices(value string) ([]Service, error) {
+	var services []Service
+	var errs []error
+	for pair := range strings.SplitSeq(value, ",") {
+		if pair = strings.TrimSpace(pair); pair == "" {
+			continue
+		}
+		role, driver, found := strings.Cut(pair, "=")
+		if !found {
+			role, driver = "", pair
+		}
+		service := Service{Driver: strings.TrimSpace(driver), Role: Role(strings.TrimSpace(role))}
+		if err := service.validate(); err != nil {
+			errs = append(errs, fmt.Errorf("%q: want Role=driver: %w", pair, err))
+			service.Role = Controller
+		}
+		if service.validate() == nil {
+			services = append(services, service)
+		}
+	}
+	return services, errors.Join(errs...)
+}
+
+// Declaration gives a service to pods that cannot be annotated.
+type Declaration struct {
+	// Namespace limits the declaration to one namespace. Empty means all.
+	Namespace string
+	// Selector picks pods by label. It is required.
+	Selector labels.Selector
+	Service  Service
+}
+
+// Providers tells which pods serve which drivers. The zero value infers node
+// plugins from their specs and reads [ServesAnnotation].
+type Providers struct {
+	Declared []Declaration
+}
+
+// Validate reports declarations that cannot have the intended effect.
+func (p Providers) Validate() error {
+	var errs []error
+	for i, d := range p.Declared {
+		if d.Selector == nil {
+			errs = append(errs, fmt.Errorf("provider declaration %d: no selector", i))
+		}
+		if err := d.Service.validate(); err != nil {
+			errs = append(errs, fmt.Errorf("provider declaration %d: %w", i, err))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// Serves lists the pod's services, sorted by driver and role, whatever its
+// owner and phase. A declared NodePlugin replaces a guessed one. Serves
+// allocates nothing for an ordinary pod.
+func (p Providers) Serves(pod *corev1.Pod) []Service {
+	if pod == nil {
+		return nil
+	}
+	var services []Service
+	if value, ok := pod.Annotations[ServesAnnotation]; ok {
+		services, _ = ParseServices(value) // keeps what is readable
+	}
+	for _, d := range p.Declared {
+		if d.Selector != nil && (d.Namespace == "" || d.Namespace == pod.Namespace) && d.Selector.Matches(labels.Set(pod.Labels)) {
+			services = append(services, d.Service)
+		}
+	}
+	declared := slices.ContainsFunc(services, func(s Service) bool { return s.Role == NodePlugin })
+	for _, inferred := range inferNodePlugins(&pod.Spec) {
+		if !inferred.Guessed || !declared {
+			services = append(services, inferred)
+		}
+	}
+	slices.SortFunc(services, func(a, b Service) int {
+		return cmp.Or(cmp.Compare(a.Driver, b.Driver), cmp.Compare(a.Role, b.Role), falseFirst(a.Guessed, b.Guessed))
+	})
+	return slices.Compact(services)
+}
