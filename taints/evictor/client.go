@@ -1,0 +1,93 @@
+package evictor
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/kubernetes"
+	corelisters "k8s.io/client-go/listers/core/v1"
+
+	"github.com/drainkit/drainkit/internal/kube"
+)
+
+// Reader reads a node and its pods. What it returns is never changed.
+type Reader interface {
+	// Node returns a NotFound API error if there is no such node.
+	Node(ctx context.Context, name string) (*corev1.Node, error)
+	// PodsOn returns the pods bound to a node.
+	PodsOn(ctx context.Context, node string) ([]*corev1.Pod, error)
+}
+
+// Client is the evictor's access to a cluster. Errors must wrap the API server's,
+// and a call should not wait in order to retry.
+type Client interface {
+	// Reader must read from the API server, never from a cache.
+	Reader
+	// Cache returns a Reader that may be stale, or nil if there is none.
+	Cache() Reader
+	// PatchNode writes the difference between old and changed. It must fail with
+	// a conflict unless the node is still at old's resourceVersion.
+	PatchNode(ctx context.Context, old, changed *corev1.Node) error
+	// SetPodCondition sets one status condition. It must fail if the pod of that
+	// name has another UID.
+	SetPodCondition(ctx context.Context, pod *corev1.Pod, condition corev1.PodCondition) error
+	// DeletePod deletes a pod, with the preconditions in opts.
+	DeletePod(ctx context.Context, namespace, name string, opts metav1.DeleteOptions) error
+	// Evict posts an eviction, with its DeleteOptions.
+	Evict(ctx context.Context, eviction *policyv1.Eviction) error
+}
+
+// Listers spare the API server the reads of a Step that has nothing to write.
+// Either may be nil.
+type Listers struct {
+	Nodes corelisters.NodeLister
+	// Pods is scanned in full for each Step of a tainted node. A host with an
+	// index by node can return its own [Reader] from [Client.Cache] instead.
+	Pods corelisters.PodLister
+}
+
+// NewClient returns a Client over a real or fake clientset.
+func NewClient(clientset kubernetes.Interface, listers Listers) Client {
+	return client{kube.New(clientset), listers}
+}
+
+type client struct {
+	kube.Client
+	listers Listers
+}
+
+func (c client) Cache() Reader {
+	if c.listers.Nodes == nil && c.listers.Pods == nil {
+		return nil
+	}
+	return listerReader{c.listers, c}
+}
+
+func (c client) PatchNode(ctx context.Context, old, changed *corev1.Node) error {
+	_, err := c.Client.PatchNode(ctx, old, changed)
+	return err
+}
+
+type listerReader struct {
+	Listers
+	live Reader
+}
+
+func (r listerReader) Node(ctx context.Context, name string) (*corev1.Node, error) {
+	if r.Nodes == nil {
+		return r.live.Node(ctx, name)
+	}
+	return r.Nodes.Get(name)
+}
+
+func (r listerReader) PodsOn(ctx context.Context, node string) ([]*corev1.Pod, error) {
+	if r.Pods == nil {
+		return r.live.PodsOn(ctx, node)
+	}
+	pods, err := r.Pods.List(labels.Everything())
+	return slices.DeleteFunc(slices.Clone(pods), func(p *corev1.Pod) bool { return p.Spec.NodeName != node }), err
+}

@@ -1,0 +1,166 @@
+package evictor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/drainkit/drainkit/taints"
+)
+
+// maxRequeue bounds the error that a jump of the wall clock can leave in a
+// host's monotonic timer.
+const maxRequeue = time.Hour
+
+// Step makes one pass over a node: it plans, saves the first-seen state, and
+// tries each pod that is due once. It never sleeps. A node that does not exist
+// is no error.
+//
+// One pod's failure does not hold up the others; all failures are joined in the
+// error. Honour RequeueAfter then too, since other deadlines are still running.
+func (e *Evictor) Step(ctx context.Context, node string) (Result, error) {
+	if node == "" {
+		return Result{RequeueAfter: e.config.RetryInterval}, errors.New("evictor: the node name is empty")
+	}
+	s := &step{Config: e.config, name: node, memory: e.recall(node)}
+	s.run(ctx)
+	e.remember(node, s.memory)
+	if at, ok := s.reported.NextWake(); ok {
+		s.requeue(min(at.Sub(s.Clock.Now()), maxRequeue))
+	}
+	return s.result, errors.Join(s.errs...)
+}
+
+// step is the working state of one Step.
+type step struct {
+	Config
+	memory
+	name   string
+	result Result
+	errs   []error
+}
+
+// view is one reading of a node, and the plan that follows from it.
+type view struct {
+	node   *corev1.Node // nil if there is none
+	pods   []*corev1.Pod
+	stored taints.State
+	plan   taints.Plan
+	at     time.Time
+}
+
+func (s *step) run(ctx context.Context) {
+	if s.settledInCache(ctx) {
+		return
+	}
+	if v, ok := s.sync(ctx); ok {
+		s.evictDue(ctx, v)
+	}
+}
+
+// settledInCache reports whether the cache shows nothing to write. Anything
+// else, a miss or an error included, is left to a live read.
+func (s *step) settledInCache(ctx context.Context) bool {
+	cache := s.Client.Cache()
+	if cache == nil || len(s.ended) > 0 {
+		return false
+	}
+	// Only an annotation is as old as the cached node. Any other store may know
+	// of a taint that the cache has yet to show, which would look like its end.
+	_, inStep := s.Store.(annotationStore)
+	v, err := s.read(ctx, cache, inStep)
+	if err != nil || v.node == nil || !v.plan.State.Equal(v.stored) || slices.ContainsFunc(v.plan.Pods, isDue) {
+		return false
+	}
+	s.report(v.plan)
+	return true
+}
+
+// sync plans from a live read and saves the state. A failed save stops no
+// eviction: a clock that was not saved has only just started.
+func (s *step) sync(ctx context.Context) (view, bool) {
+	v, err := s.read(ctx, s.Client, true)
+	if err != nil {
+		s.fail(err)
+		return view{}, false
+	}
+	if !v.plan.State.Equal(v.stored) {
+		err = s.Store.Save(ctx, v.node, v.plan.State)
+	}
+	if err != nil {
+		s.fail(fmt.Errorf("save first-seen state: %w", err))
+	} else {
+		s.ended = nil
+	}
+	s.report(v.plan)
+	return v, true
+}
+
+// read plans from r. With noteEnds, it believes r about taints that are gone.
+func (s *step) read(ctx context.Context, r Reader, noteEnds bool) (view, error) {
+	node, err := r.Node(ctx, s.name)
+	if apierrors.IsNotFound(err) {
+		return view{}, nil
+	}
+	if err != nil {
+		return view{}, err
+	}
+	v := view{node: node, at: s.Clock.Now()}
+	if v.stored, err = s.Store.Load(ctx, node); err != nil {
+		return view{}, fmt.Errorf("load first-seen state: %w", err)
+	}
+	state := taints.State{NodeUID: v.stored.NodeUID}
+	for _, seen := range v.stored.FirstSeen {
+		switch {
+		case slices.ContainsFunc(s.ended, seen.Equal):
+		case noteEnds && !stillOn(node, seen):
+			s.ended = append(s.ended, seen)
+		default:
+			state.FirstSeen = append(state.FirstSeen, seen)
+		}
+	}
+	// Most nodes have no such taint and never had, and their pods need no read.
+	if slices.ContainsFunc(node.Spec.Taints, isNoExecute) || len(s.reported.Pods) > 0 {
+		if v.pods, err = r.PodsOn(ctx, s.name); err != nil {
+			return view{}, err
+		}
+	}
+	v.plan = s.Planner.Plan(node, v.pods, state, v.at)
+	return v, nil
+}
+
+func (s *step) report(plan taints.Plan) {
+	for _, c := range plan.Changes(s.reported) {
+		s.OnEvent(Event{Kind: EventKind(c.Kind), Node: s.name, Decision: c.New, Previous: c.Old})
+	}
+	s.result.Plan = plan
+	s.reported = taints.Plan{Pods: slices.Clone(plan.Pods)}
+}
+
+func (s *step) fail(err error) {
+	s.errs = append(s.errs, err)
+	s.requeue(s.RetryInterval)
+}
+
+// requeue asks for the next Step within d, which may have passed already.
+func (s *step) requeue(d time.Duration) {
+	d = max(d, time.Millisecond)
+	if s.result.RequeueAfter == 0 || d < s.result.RequeueAfter {
+		s.result.RequeueAfter = d
+	}
+}
+
+func stillOn(node *corev1.Node, seen taints.Sighting) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool {
+		return isNoExecute(t) && t.Key == seen.Key && t.Value == seen.Value && t.TimeAdded.IsZero()
+	})
+}
+
+func isNoExecute(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectNoExecute }
+
+func isDue(d taints.Decision) bool { return d.When == taints.Now && !d.Terminating }

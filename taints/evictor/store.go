@@ -1,0 +1,41 @@
+package evictor
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/drainkit/drainkit/taints"
+)
+
+// Store keeps each node's first-seen state across restarts. It must not change
+// the node that it is given.
+type Store interface {
+	// Load returns what was last saved for the node, or the zero State.
+	Load(ctx context.Context, node *corev1.Node) (taints.State, error)
+	// Save replaces the node's state. After the zero State, nothing need be kept.
+	Save(ctx context.Context, node *corev1.Node, state taints.State) error
+}
+
+// annotationStore writes at the resourceVersion that was planned from, so a
+// saved sighting is of a taint that was really there.
+type annotationStore struct{ client Client }
+
+func (annotationStore) Load(_ context.Context, node *corev1.Node) (taints.State, error) {
+	return taints.StateOf(node)
+}
+
+func (s annotationStore) Save(ctx context.Context, node *corev1.Node, state taints.State) error {
+	changed := node.DeepCopy()
+	if len(state.FirstSeen) == 0 {
+		delete(changed.Annotations, taints.StateAnnotation)
+	} else {
+		data, err := state.MarshalJSON()
+		if err != nil {
+			return err
+		}
+		metav1.SetMetaDataAnnotation(&changed.ObjectMeta, taints.StateAnnotation, string(data))
+	}
+	return s.client.PatchNode(ctx, node, changed)
+}

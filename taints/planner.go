@@ -1,0 +1,152 @@
+package taints
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// lastSecond is 9999-12-31T23:59:59Z, where RFC 3339 ends.
+const lastSecond = 253402300799
+
+// Planner is the default [TaintEvictionPlanner]. The zero value is ready to use.
+//
+// Each NoExecute taint has its own clock for each pod. It starts at the later of
+// the taint's timeAdded (else when it was first seen) and the pod's binding, and
+// runs for the seconds of the first matching toleration. The earliest deadline
+// wins. No toleration, or zero or negative seconds, means now. No seconds, or a
+// deadline after the year 9999, means never.
+type Planner struct {
+	Matcher Matcher
+}
+
+// Plan decides for each of pods that is bound to node, and ignores the others.
+// A nil node gives an empty plan.
+func (p Planner) Plan(node *corev1.Node, pods []*corev1.Pod, state State, now time.Time) Plan {
+	if node == nil {
+		return Plan{}
+	}
+	now = now.UTC()
+	clocks, next := startClocks(node, state, now)
+	plan := Plan{State: next}
+	for _, pod := range pods {
+		if pod != nil && pod.Spec.NodeName == node.Name {
+			plan.Pods = append(plan.Pods, p.decide(pod, clocks, now))
+		}
+	}
+	slices.SortFunc(plan.Pods, func(a, b Decision) int { return a.Pod.compare(b.Pod) })
+	return plan
+}
+
+// Preview returns the plan that would hold if the taints were added now, as by
+// [Add]. A taint that the node has already keeps its clock. Do not save the
+// State of a preview.
+func (p Planner) Preview(node *corev1.Node, pods []*corev1.Pod, state State, now time.Time, add ...corev1.Taint) Plan {
+	if node == nil {
+		return Plan{}
+	}
+	tainted := *node
+	for _, taint := range add {
+		if taint.TimeAdded.IsZero() {
+			taint.TimeAdded = &metav1.Time{Time: now}
+		}
+		tainted.Spec.Taints, _ = Add(tainted.Spec.Taints, taint)
+	}
+	return p.Plan(&tainted, pods, state, now)
+}
+
+// taintClock is a NoExecute taint and the time since which it counts.
+type taintClock struct {
+	taint corev1.Taint
+	since time.Time
+}
+
+// startClocks returns the clocks in key order, and the state that keeps them.
+func startClocks(node *corev1.Node, state State, now time.Time) ([]taintClock, State) {
+	var clocks []taintClock
+	for _, taint := range node.Spec.Taints {
+		switch {
+		case taint.Effect != corev1.TaintEffectNoExecute:
+		case taint.TimeAdded.IsZero():
+			clocks = append(clocks, taintClock{taint, state.firstSeen(node, taint, now)})
+		default:
+			clocks = append(clocks, taintClock{taint, taint.TimeAdded.UTC()})
+		}
+	}
+	slices.SortFunc(clocks, func(a, b taintClock) int {
+		return cmp.Or(cmp.Compare(a.taint.Key, b.taint.Key), cmp.Compare(a.taint.Value, b.taint.Value), a.since.Compare(b.since))
+	})
+	var next State
+	for _, c := range clocks {
+		if c.taint.TimeAdded.IsZero() {
+			next.NodeUID = node.UID
+			next.FirstSeen = append(next.FirstSeen, Sighting{Key: c.taint.Key, Value: c.taint.Value, At: c.since})
+		}
+	}
+	return clocks, next
+}
+
+func (p Planner) decide(pod *corev1.Pod, clocks []taintClock, now time.Time) Decision {
+	d := Decision{
+		Pod:         PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
+		Terminating: pod.DeletionTimestamp != nil,
+	}
+	bound := boundAt(pod)
+	for _, c := range clocks {
+		toleration, matched := p.Matcher.Match(pod.Spec.Tolerations, c.taint)
+		at, limited := now, true
+		if matched {
+			at, limited = expiry(toleration.TolerationSeconds, latest(c.since, bound), now)
+		}
+		earliest := limited && (d.When == Never || at.Before(d.At))
+		if earliest {
+			d.When, d.At = Now, at
+			if at.After(now) {
+				d.When = Later
+			}
+		}
+		if earliest || d.Taint == nil {
+			d.Taint, d.Toleration = c.taint.DeepCopy(), nil
+			if matched {
+				d.Toleration = toleration.DeepCopy()
+			}
+		}
+	}
+	return d
+}
+
+// expiry adds whole seconds, as a time.Duration overflows at 292 years.
+func expiry(seconds *int64, start, now time.Time) (at time.Time, limited bool) {
+	switch {
+	case seconds == nil:
+		return time.Time{}, false
+	case *seconds <= 0:
+		return now, true
+	case *seconds > lastSecond-start.Unix():
+		return time.Time{}, false
+	default:
+		return time.Unix(start.Unix()+*seconds, int64(start.Nanosecond())).UTC(), true
+	}
+}
+
+// boundAt falls back on creation: a pod that is created with a node name has no
+// PodScheduled condition until its kubelet reports.
+func boundAt(pod *corev1.Pod) time.Time {
+	at := pod.CreationTimestamp.Time
+	for _, c := range pod.Status.Conditions {
+		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionTrue {
+			at = latest(at, c.LastTransitionTime.Time)
+		}
+	}
+	return at
+}
+
+func latest(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
