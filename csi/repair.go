@@ -1,0 +1,103 @@
+package csi
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// RepairOptions widens what a repair may do. The zero value only evicts.
+type RepairOptions struct {
+	// ForceDeleteStopped allows, when no safe victims exist, force-deleting stuck
+	// victims whose containers have all stopped. Their volumes stay mounted until
+	// the plugin starts, and their replacements may be created before that.
+	ForceDeleteStopped bool
+}
+
+// Repair plans the way out of a deadlock, choosing as [NodeState.SafeVictims] does.
+//
+// It takes only the plugin's identity from d and judges the rest from s, so it
+// can be called again on each fresh state: victims already terminating count as
+// room, and once they are enough the outcome is Freeing. With several deadlocks
+// on a node, apply one remedy and read the state again before the next.
+func (s NodeState) Repair(d Deadlock, options RepairOptions) Remedy {
+	if s.Node == nil || d.Plugin == nil {
+		return Remedy{Outcome: Obsolete}
+	}
+	r := s.room(nil)
+	same := func(t *tenant) bool { return comparePods(t.pod, d.Plugin) == 0 && t.pod.UID == d.Plugin.UID }
+	if slices.ContainsFunc(r.bound, same) {
+		return Remedy{Outcome: Fits}
+	}
+	i := slices.IndexFunc(r.waiting, same)
+	if i < 0 || len(r.awaited(r.waiting[i])) == 0 {
+		return Remedy{Outcome: Obsolete}
+	}
+	plugin := r.waiting[i]
+	stalled, absent := r.stalled(nil)
+	if !slices.Contains(stalled, plugin) {
+		return r.enoughRoom(plugin)
+	}
+	d, ok := r.deadlock(plugin, absent)
+	switch {
+	case !ok:
+		return Remedy{Outcome: Obsolete}
+	case d.Suspected:
+		return Remedy{Outcome: VolumesUnread, Missing: d.Missing}
+	case !r.nodeReady():
+		return Remedy{Outcome: NodeNotReady, Missing: d.Missing}
+	}
+
+	// Nobody is evicted for room that a pod with unread volumes may yet free.
+	missing := r.missing(plugin, mayLeaveWithout(absent))
+	safe, spared := r.evictable(plugin, missing, absent, r.budgetsOf(s.Budgets))
+	stopped, kept := r.forceable(d.Victims, absent, options)
+	spared = append(spared, kept...)
+	evictions := remedy(missing, safe, spared)
+	if evictions.Outcome != NoneExist || len(stopped) == 0 {
+		return evictions
+	}
+	// Stopped pods are lost already, so running ones go only if those are not enough.
+	if forced := remedy(missing, stopped, spared); forced.Outcome == Found {
+		return forced
+	}
+	return remedy(missing, slices.Concat(safe, stopped), spared)
+}
+
+// forceable divides the victims known to be stuck into those that may be force-deleted and the rest.
+func (r *room) forceable(victims []*corev1.Pod, absent []Service, options RepairOptions) (stopped []candidate, spared []Spared) {
+	for _, t := range r.bound {
+		switch {
+		case !slices.Contains(victims, t.pod) || !t.needs(absent):
+		case !containersStopped(t.pod):
+			spared = append(spared, Spared{t.pod, ContainersNotStopped})
+		case len(t.pod.Finalizers) > 0:
+			spared = append(spared, Spared{t.pod, HasFinalizers})
+		case !options.ForceDeleteStopped:
+			spared = append(spared, Spared{t.pod, ForceNotAllowed})
+		default:
+			stopped = append(stopped, candidate{tenant: t})
+		}
+	}
+	return stopped, spared
+}
+
+// containersStopped wants a terminated status for every container: one that is
+// waiting or unreported may be starting.
+func containersStopped(pod *corev1.Pod) bool {
+	statuses := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses, pod.Status.EphemeralContainerStatuses)
+	stopped := func(name string) bool {
+		return slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool { return s.Name == name && s.State.Terminated != nil })
+	}
+	for c := range containers(&pod.Spec) {
+		if !stopped(c.Name) {
+			return false
+		}
+	}
+	for i := range pod.Spec.EphemeralContainers {
+		if !stopped(pod.Spec.EphemeralContainers[i].Name) {
+			return false
+		}
+	}
+	return len(statuses) > 0
+}
