@@ -1,0 +1,193 @@
+package taintsim
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/drainkit/drainkit/taints/evictor"
+)
+
+// server is the evictor's Client. It checks safety at each write.
+type server struct{ *world }
+
+// call runs do as one request. In a faulty Step the request may be slow, lose a
+// race, fail, or take effect and lose its reply.
+func (s *server) call(name string, write bool, do func() error) error {
+	s.advance(time.Millisecond)
+	if s.faulty {
+		if s.oneIn(10) {
+			s.advance(2 * time.Second)
+		}
+		if s.oneIn(6) {
+			s.stats.Races++
+			s.mutate()
+		}
+		if s.oneIn(7) {
+			s.stats.Faults++
+			s.logf("  %s fails", name)
+			return apierrors.NewInternalError(errors.New("injected"))
+		}
+	}
+	err := do()
+	s.logf("  %s: %v", name, err)
+	if write && s.faulty && s.oneIn(7) {
+		s.stats.LostReplies++
+		s.logf("  the reply is lost")
+		return context.DeadlineExceeded
+	}
+	return err
+}
+
+func (s *server) Node(context.Context, string) (node *corev1.Node, err error) {
+	err = s.call("get node", false, func() error {
+		s.oracle.nodeReadLive(s.node)
+		s.liveNode, s.liveStarts = s.node, maps.Clone(s.oracle.notBefore)
+		node = s.node.DeepCopy()
+		return nil
+	})
+	return node, err
+}
+
+func (s *server) PodsOn(context.Context, string) (pods []*corev1.Pod, err error) {
+	err = s.call("list pods", false, func() error {
+		s.livePods, pods = s.pods, copyPods(s.pods)
+		return nil
+	})
+	return pods, err
+}
+
+func (s *server) PatchNode(_ context.Context, old, changed *corev1.Node) error {
+	return s.call("patch node", true, func() error {
+		if old.ResourceVersion == "" {
+			s.violate(ErrUnpinned, "node")
+		}
+		if old.ResourceVersion != s.node.ResourceVersion {
+			return apierrors.NewConflict(corev1.Resource("nodes"), nodeName, errors.New("changed"))
+		}
+		s.setNode(changed.DeepCopy())
+		s.oracle.stateWritten()
+		return nil
+	})
+}
+
+func (s *server) SetPodCondition(_ context.Context, pod *corev1.Pod, condition corev1.PodCondition) error {
+	return s.call("mark "+string(pod.UID), true, func() error {
+		current, err := s.target(pod.Name, metav1.NewUIDPreconditions(string(pod.UID)))
+		if err == nil {
+			current.Status.Conditions = append(current.Status.Conditions, condition)
+			s.setPod(pod.Name, current)
+		}
+		return err
+	})
+}
+
+func (s *server) DeletePod(_ context.Context, _, name string, opts metav1.DeleteOptions) error {
+	return s.call("delete "+name, true, func() error {
+		pod, err := s.target(name, opts.Preconditions)
+		if err != nil {
+			return err
+		}
+		if !slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == "DisruptionTarget" }) {
+			s.violate(ErrUnmarked, "%s", pod.UID)
+		}
+		s.remove(pod)
+		return nil
+	})
+}
+
+func (s *server) Evict(_ context.Context, e *policyv1.Eviction) error {
+	return s.call("evict "+e.Name, true, func() error {
+		pod, err := s.target(e.Name, e.DeleteOptions.Preconditions)
+		if err != nil {
+			return err
+		}
+		if s.faulty && s.oneIn(4) {
+			return apierrors.NewTooManyRequests("budget", 0)
+		}
+		s.remove(pod)
+		return nil
+	})
+}
+
+// target returns a copy of the pod that a write would hit, and judges the write.
+func (s *server) target(name string, pinned *metav1.Preconditions) (*corev1.Pod, error) {
+	pod, read := find(s.pods, name), find(s.livePods, name)
+	switch {
+	case pod == nil:
+		return nil, apierrors.NewNotFound(corev1.Resource("pods"), name)
+	case pinned == nil || pinned.UID == nil:
+		s.violate(ErrUnpinned, "%s", pod.UID)
+	case *pinned.UID != pod.UID:
+		s.stats.ReplacementsSpared++
+		return nil, apierrors.NewConflict(corev1.Resource("pods"), name, errors.New("another UID"))
+	case s.liveNode == nil || read == nil || read.UID != pod.UID:
+		s.violate(ErrNotLive, "%s", pod.UID)
+	case s.oracle.deadline(read, s.liveNode, s.liveStarts) > instantOf(s.now):
+		s.violate(ErrEarly, "%s", pod.UID)
+	}
+	return pod.DeepCopy(), nil
+}
+
+func (s *server) remove(pod *corev1.Pod) {
+	s.stats.Removed++
+	if s.violation == nil && s.oracle.deadline(find(s.livePods, pod.Name), s.liveNode, s.liveStarts) != always {
+		s.stats.RemovedAfterCountdown++
+	}
+	if s.oneIn(2) {
+		s.setPod(pod.Name, nil)
+		return
+	}
+	pod.DeletionTimestamp = &metav1.Time{Time: s.now}
+	s.setPod(pod.Name, pod)
+}
+
+func (s *server) Cache() evictor.Reader { return cacheReader{s.world} }
+
+// cache holds every version that a watch has yet to pass; the first is what it
+// shows. Nodes and pods lag independently.
+type cache struct {
+	nodes []*corev1.Node
+	pods  [][]*corev1.Pod
+}
+
+func (c *cache) catchUp(r *rand.Rand) {
+	c.nodes, c.pods = c.nodes[r.IntN(len(c.nodes)):], c.pods[r.IntN(len(c.pods)):]
+}
+
+func (c *cache) sync() { c.nodes, c.pods = c.nodes[len(c.nodes)-1:], c.pods[len(c.pods)-1:] }
+
+type cacheReader struct{ *world }
+
+func (c cacheReader) Node(context.Context, string) (*corev1.Node, error) {
+	if c.faulty && c.oneIn(20) {
+		return nil, apierrors.NewNotFound(corev1.Resource("nodes"), nodeName)
+	}
+	if len(c.cache.nodes) > 1 {
+		c.stats.StaleReads++
+	}
+	return c.cache.nodes[0].DeepCopy(), nil
+}
+
+func (c cacheReader) PodsOn(context.Context, string) ([]*corev1.Pod, error) {
+	if len(c.cache.pods) > 1 {
+		c.stats.StaleReads++
+	}
+	return copyPods(c.cache.pods[0]), nil
+}
+
+func copyPods(pods []*corev1.Pod) []*corev1.Pod {
+	out := make([]*corev1.Pod, len(pods))
+	for i, p := range pods {
+		out[i] = p.DeepCopy()
+	}
+	return out
+}
