@@ -1,0 +1,145 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/spf13/pflag"
+)
+
+// showCommand uses each shared flag, and prints what it was given.
+var showCommand = command{name: "show", args: "NODE", summary: "Show a node", setup: func(flags *pflag.FlagSet) action {
+	files, now, output := addFileFlag(flags), addNowFlag(flags), addOutputFlag(flags, formatJSON, formatDOT)
+	force := flags.Bool("force", false, "Insist")
+	return func(ctx context.Context, a *app, args []string) error {
+		name, err := oneNode(args)
+		if err != nil {
+			return err
+		}
+		if files.given() {
+			contents, err := files.read(ctx, a.stdin)
+			if err != nil {
+				return err
+			}
+			if _, err := findNode(contents.Objects, name); err != nil {
+				return err
+			}
+		}
+		fmt.Fprintln(a.stdout, name, output.format, *force, a.overrides.CurrentContext, now.time().Format(time.RFC3339))
+		return nil
+	}
+}}
+
+func TestCommandLine(t *testing.T) {
+	const dump = " -f testdata/csi-preemption.yaml"
+	for _, tc := range []struct {
+		line string
+		code int
+		want string
+	}{
+		{"show n1 --force -o json --context c --now 2030-01-01T02:00:00+02:00", 0, "n1 json true c 2030-01-01T00:00:00Z"},
+		{"--force -o dot --context show show node/n1", 0, "n1 dot true show"},
+		{"show n1" + dump, 0, "n1 text"},
+		{"show piped -f -" + dump, 0, "piped text"},
+		{"show n9" + dump, 1, `node "n9" not found in the input, which has n1, n2`},
+		{"show n1 -f - -f -", 1, "given twice"},
+		{"show n1 -f testdata", 1, "is a directory"},
+		{"show n1 -f absent.yaml", 1, "absent.yaml"},
+		{"show", 1, "Run 'drainctl show --help'"},
+		{"show n1 -o yaml", 1, "expected one of text, json, dot"},
+		{"--now yesterday show n1", 1, "expected an RFC 3339 time"},
+		{"--bogus show n1", 1, "unknown flag: --bogus"},
+		{"shwo n1", 1, `unknown command "shwo"`},
+		{"", 1, "no command given"},
+		{"--help", 0, "show NODE"},
+		{"help", 0, "--kubeconfig"},
+		{"help show", 0, "--force"},
+		{"show -h", 0, "--force"},
+		{"help shwo", 1, `unknown command "shwo"`},
+	} {
+		var stdout, stderr strings.Builder
+		a := &app{stdin: strings.NewReader("{apiVersion: v1, kind: Node, metadata: {name: piped}}"), stdout: &stdout, stderr: &stderr}
+		code := a.report(t.Context(), a.dispatch(t.Context(), []command{showCommand}, strings.Fields(tc.line)))
+		said, silent := stdout.String(), stderr.String()
+		if tc.code != exitDone {
+			said, silent = silent, said
+		}
+		if code != tc.code || !strings.Contains(said, tc.want) || silent != "" {
+			t.Errorf("%q: exit %d, stdout %q, stderr %q; want exit %d and %q", tc.line, code, &stdout, &stderr, tc.code, tc.want)
+		}
+	}
+}
+
+func TestEveryCommandHasHelp(t *testing.T) {
+	lines := [][]string{{"help"}}
+	for _, c := range commands {
+		lines = append(lines, []string{c.name, "--help"})
+	}
+	for _, args := range lines {
+		var out strings.Builder
+		if code := run(t.Context(), args, nil, &out, &out); code != exitDone || !strings.Contains(out.String(), "Usage:") {
+			t.Errorf("%q: exit %d: %s", args, code, &out)
+		}
+	}
+}
+
+func TestErrorsBecomeExitCodes(t *testing.T) {
+	for _, tc := range []struct {
+		err  error
+		code int
+		want string
+	}{
+		{errBlocked, 2, ""},
+		{fmt.Errorf("%w after 1s", errTimedOut), 3, "error: timed out after 1s\n"},
+		{errors.New("denied\x1b[2J"), 1, "error: denied\\x1b[2J\n"},
+	} {
+		var stderr strings.Builder
+		if code := (&app{stderr: &stderr}).report(t.Context(), tc.err); code != tc.code || stderr.String() != tc.want {
+			t.Errorf("%q: exit %d, stderr %q", tc.err, code, &stderr)
+		}
+	}
+}
+
+func TestInterruptEndsAReadOfSilentStdin(t *testing.T) {
+	stdin, w := io.Pipe()
+	defer w.Close()
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	if _, err := (&fileFlag{paths: []string{"-"}}).read(ctx, stdin); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestKubeconfigRules(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "config")
+	t.Setenv("KUBECONFIG", path)
+	t.Setenv("KUBERNETES_SERVICE_HOST", "")
+	var conn connection
+	if _, err := conn.client(); !errors.Is(err, errNoKubeconfig) {
+		t.Errorf("with no file: %v", err)
+	}
+
+	if err := os.WriteFile(path, []byte(`
+clusters: [{name: a, cluster: {server: "https://a.invalid"}}]
+contexts: [{name: a, context: {cluster: a}}]`), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := conn.restConfig(); err == nil || !strings.Contains(err.Error(), "--context") {
+		t.Errorf("with no current context: %v", err)
+	}
+	conn.overrides.CurrentContext = "a"
+	if config, err := conn.restConfig(); err != nil || config.Host != "https://a.invalid" || config.QPS >= 0 {
+		t.Errorf("with a context: %v, %v", config, err)
+	}
+	conn.kubeconfig = path + "-absent"
+	if _, err := conn.restConfig(); err == nil || !strings.Contains(err.Error(), "config-absent") {
+		t.Errorf("with --kubeconfig naming no file: %v", err)
+	}
+}
