@@ -20,8 +20,8 @@ type Deadlock struct {
 	Victims []*corev1.Pod
 	// Missing is what Plugin still lacks once every pod that can finish terminating has.
 	Missing corev1.ResourceList
-	// Suspected means that the deadlock holds only if volumes that were not
-	// read belong to an absent driver.
+	// Suspected means that the deadlock rests on volumes that were not read, or
+	// on a plugin whose driver is only guessed.
 	Suspected bool
 }
 
@@ -87,7 +87,7 @@ func (r *room) deadlock(plugin *tenant, absent []Service) (Deadlock, bool) {
 	return d, len(d.Victims) > 0
 }
 
-// mayLeaveWithout is leavesWithout, giving unread volumes the benefit of the doubt.
+// mayLeaveWithout is leavesWithout, giving pods the benefit of the doubt.
 func mayLeaveWithout(absent []Service) func(*tenant) bool {
 	return func(t *tenant) bool { return terminating(t.pod) && !t.needs(absent) }
 }

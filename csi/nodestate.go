@@ -23,6 +23,7 @@ type tenant struct {
 	pod      *corev1.Pod
 	requests amounts
 	uses     []Use
+	unserved []Use // of a bound pod's uses, those that no plugin on the node is known to serve
 	services []Service
 }
 
@@ -32,15 +33,15 @@ func (s NodeState) tenant(pod *corev1.Pod) *tenant {
 
 // mayNeed reports whether unmounting the pod's volumes may take one of the services.
 func (t *tenant) mayNeed(services []Service) bool {
-	return slices.ContainsFunc(t.uses, func(use Use) bool {
+	return slices.ContainsFunc(t.unserved, func(use Use) bool {
 		return slices.ContainsFunc(services, func(s Service) bool { return s.Covers(use) })
 	})
 }
 
-// needs is mayNeed without the volumes that were not read.
+// needs is mayNeed without the doubt of unread volumes and guessed drivers.
 func (t *tenant) needs(services []Service) bool {
-	return slices.ContainsFunc(t.uses, func(use Use) bool {
-		return !use.Unknown && slices.ContainsFunc(services, func(s Service) bool { return s.Covers(use) })
+	return slices.ContainsFunc(t.unserved, func(use Use) bool {
+		return slices.ContainsFunc(services, func(s Service) bool { return s.Driver == use.Driver })
 	})
 }
 
@@ -71,6 +72,9 @@ func (s NodeState) room(except *corev1.Pod) *room {
 		} else {
 			r.bound = append(r.bound, s.tenant(pod))
 		}
+	}
+	for _, t := range r.bound {
+		t.unserved = slices.DeleteFunc(slices.Clone(t.uses), func(use Use) bool { return !use.Unknown && r.served(use.Driver) })
 	}
 	return r
 }

@@ -21,8 +21,8 @@ const (
 	NoneExist Outcome = "NoneExist"
 	// Undecided means that the search reached its bound with no answer.
 	Undecided Outcome = "Undecided"
-	// VolumesUnread means that the deadlock is only suspected.
-	VolumesUnread Outcome = "VolumesUnread"
+	// Unconfirmed means that the deadlock is only suspected.
+	Unconfirmed Outcome = "Unconfirmed"
 	// NodeNotReady means that no kubelet is known to be there to stop a victim.
 	NodeNotReady Outcome = "NodeNotReady"
 	// Obsolete means that the state does not show the deadlock to be repaired.
@@ -101,8 +101,8 @@ func (r Remedy) String() string {
 		return "no safe victims free " + describe(r.Missing) + describeSpared(r.Spared)
 	case Undecided:
 		return "the search ended before finding safe victims that free " + describe(r.Missing) + describeSpared(r.Spared)
-	case VolumesUnread:
-		return "claims or volumes were not read, so the terminating pods may not be stuck"
+	case Unconfirmed:
+		return "the terminating pods may not be stuck: their volumes were not read, or the plugin needs the " + ServesAnnotation + " annotation"
 	case NodeNotReady:
 		return "the node is not Ready, so no victim would stop"
 	case Obsolete:

@@ -43,14 +43,14 @@ func (s NodeState) Repair(d Deadlock, options RepairOptions) Remedy {
 	case !ok:
 		return Remedy{Outcome: Obsolete}
 	case d.Suspected:
-		return Remedy{Outcome: VolumesUnread, Missing: d.Missing}
+		return Remedy{Outcome: Unconfirmed, Missing: d.Missing}
 	case !r.nodeReady():
 		return Remedy{Outcome: NodeNotReady, Missing: d.Missing}
 	}
 
 	// Nobody is evicted for room that a pod with unread volumes may yet free.
 	missing := r.missing(plugin, mayLeaveWithout(absent))
-	safe, spared := r.evictable(plugin, missing, absent, r.budgetsOf(s.Budgets))
+	safe, spared := r.evictable(plugin, missing, r.budgetsOf(s.Budgets))
 	stopped, kept := r.forceable(d.Victims, absent, options)
 	spared = append(spared, kept...)
 	evictions := remedy(missing, safe, spared)

@@ -9,9 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// searchSteps bounds the search of one tier, since covering several resources
-// at once is NP-hard. One missing resource takes a few steps for each victim.
-const searchSteps = 20_000
+// searchSteps bounds each search, since covering several resources at once is NP-hard.
+const searchSteps = 5000
 
 // candidate is a pod that may be removed.
 type candidate struct {
@@ -29,62 +28,73 @@ func compareHarm(a, b candidate) int {
 	)
 }
 
-// choose admits one tier after another until some set frees what is missing.
+// choose takes as few pods as it can from the most harmful tier, then from the
+// next, and so on. That cost is a sum over pods, so what is left of a best set
+// is still best after some of it has gone, and asking again never costs more.
 func choose(missing amounts, candidates []candidate) ([]*corev1.Pod, Outcome) {
-	candidates = slices.Clone(candidates)
-	slices.SortFunc(candidates, func(a, b candidate) int { return cmp.Or(compareHarm(a, b), comparePods(a.pod, b.pod)) })
-	outcome := NoneExist
-	for end := 1; end <= len(candidates); end++ {
-		if end < len(candidates) && compareHarm(candidates[end-1], candidates[end]) == 0 {
-			continue
-		}
-		s := newSearch(missing, candidates[:end])
-		s.extend(0)
-		if s.best != nil {
-			return s.victims(), Found
-		}
+	s := newSearch(missing, candidates)
+	best := s.find()
+	if best == nil {
 		if s.steps >= searchSteps {
-			outcome = Undecided
-		} else {
-			outcome = NoneExist
+			return nil, Undecided
+		}
+		return nil, NoneExist
+	}
+	quota := s.left[byTier]
+	for tier := len(quota) - 1; tier >= 0; tier-- {
+		for quota[tier] = 0; quota[tier] < s.count(best, tier); quota[tier]++ {
+			if better := s.find(); better != nil {
+				best = better
+				break
+			}
 		}
 	}
-	return nil, outcome
+	return s.needed(best), Found
 }
+
+// The two ways in which items are grouped and limited.
+const (
+	byBudget = iota
+	byTier
+)
 
 // item is a candidate reduced to numbers.
 type item struct {
-	pod    *corev1.Pod
-	frees  []int64 // by resource, capped at what is missing
-	budget int     // index into search.left
-	share  int64   // sum over resources of the part of the need that it meets
+	pod   *corev1.Pod
+	frees []int64 // by resource, capped at what is missing
+	group [2]int  // indexes into search.left
+	share int64   // sum over resources of the part of the need that it meets
 }
 
-// search is branch and bound for the fewest items that meet the need within their budgets.
+// search is branch and bound for items that meet the need within the limits of their groups.
 type search struct {
-	items   []item  // largest share first, so the first descent is the greedy answer
-	largest [][]int // for each resource, the items by how much of it they free
-	need    []int64 // still missing, given chosen
-	left    []int   // evictions left in each budget; the first stands for no budget
+	items   []item   // largest share first, so the first descent is the greedy answer
+	largest [][]int  // for each resource, the items by how much of it they free
+	need    []int64  // what is still missing
+	left    [2][]int // how many more items each budget and each tier may give
 	scratch []int
-	chosen  []int
-	best    []int
 	steps   int
 }
 
 func newSearch(missing amounts, candidates []candidate) *search {
-	s := &search{left: []int{len(candidates)}}
+	candidates = slices.Clone(candidates)
+	slices.SortFunc(candidates, func(a, b candidate) int { return cmp.Or(compareHarm(a, b), comparePods(a.pod, b.pod)) })
+	unlimited := len(candidates)
+	s := &search{left: [2][]int{byBudget: {unlimited}}}
 	names := slices.Sorted(maps.Keys(missing))
 	for _, name := range names {
 		s.need = append(s.need, missing[name])
 	}
 	index := map[*budget]int{nil: 0}
-	for _, c := range candidates {
+	for i, c := range candidates {
 		if _, ok := index[c.spends]; !ok {
-			index[c.spends] = len(s.left)
-			s.left = append(s.left, c.spends.allowed())
+			index[c.spends] = len(s.left[byBudget])
+			s.left[byBudget] = append(s.left[byBudget], c.spends.allowed())
 		}
-		it := item{pod: c.pod, budget: index[c.spends]}
+		if i == 0 || compareHarm(candidates[i-1], c) != 0 {
+			s.left[byTier] = append(s.left[byTier], unlimited)
+		}
+		it := item{pod: c.pod, group: [2]int{byBudget: index[c.spends], byTier: len(s.left[byTier]) - 1}}
 		for r, name := range names {
 			frees := min(c.requests[name], s.need[r])
 			it.frees = append(it.frees, frees)
@@ -104,44 +114,48 @@ func newSearch(missing amounts, candidates []candidate) *search {
 	return s
 }
 
+// find returns nil if there is no set, or none within searchSteps.
+func (s *search) find() []int {
+	s.steps = 0
+	return s.extend(make([]int, 0, len(s.items)), 0)
+}
+
 // extend tries each item from the given one on as the next victim.
-func (s *search) extend(from int) {
+func (s *search) extend(chosen []int, from int) []int {
 	if s.met() {
-		s.best = slices.Clone(s.chosen)
-		return
+		return chosen
 	}
-	for i := from; s.steps < searchSteps && s.promising(i); i++ {
-		s.steps++
+	for i := from; i < len(s.items) && s.steps < searchSteps; i++ {
 		// An item like the last leads only to sets like those just tried.
-		if s.left[s.items[i].budget] == 0 || !s.helps(i) || i > from && s.alike(i, i-1) {
+		if !s.useful(i) || i > from && s.alike(i, i-1) {
 			continue
 		}
-		s.chosen = append(s.chosen, i)
+		if !s.promising(i, byBudget) || !s.promising(i, byTier) {
+			break
+		}
+		s.steps++
 		s.take(i, 1)
-		s.extend(i + 1)
+		found := s.extend(append(chosen, i), i+1)
 		s.take(i, -1)
-		s.chosen = s.chosen[:len(s.chosen)-1]
+		if found != nil {
+			return found
+		}
 	}
+	return nil
 }
 
 // promising reports whether the items from the given one on could meet each
-// need, taken alone, with fewer victims than the best set so far.
-func (s *search) promising(from int) bool {
-	most := len(s.items)
-	if s.best != nil {
-		most = len(s.best) - 1 - len(s.chosen)
-	}
+// need, taken alone, under one kind of limit.
+func (s *search) promising(from, by int) bool {
 	for r, need := range s.need {
-		s.scratch = append(s.scratch[:0], s.left...)
-		taken := 0
+		s.scratch = append(s.scratch[:0], s.left[by]...)
 		for _, i := range s.largest[r] {
-			if need <= 0 || taken >= most {
+			if need <= 0 {
 				break
 			}
-			if it := &s.items[i]; i >= from && s.scratch[it.budget] > 0 {
-				s.scratch[it.budget]--
+			if it := &s.items[i]; i >= from && s.scratch[it.group[by]] > 0 && s.allowed(i) {
+				s.scratch[it.group[by]]--
 				need -= it.frees[r]
-				taken++
 			}
 		}
 		if need > 0 {
@@ -153,34 +167,50 @@ func (s *search) promising(from int) bool {
 
 func (s *search) met() bool { return slices.Max(s.need) <= 0 }
 
-func (s *search) helps(i int) bool {
+func (s *search) allowed(i int) bool {
+	group := &s.items[i].group
+	return s.left[byBudget][group[byBudget]] > 0 && s.left[byTier][group[byTier]] > 0
+}
+
+func (s *search) useful(i int) bool {
 	for r, need := range s.need {
 		if need > 0 && s.items[i].frees[r] > 0 {
-			return true
+			return s.allowed(i)
 		}
 	}
 	return false
 }
 
 func (s *search) alike(i, j int) bool {
-	return s.items[i].budget == s.items[j].budget && slices.Equal(s.items[i].frees, s.items[j].frees)
+	return s.items[i].group == s.items[j].group && slices.Equal(s.items[i].frees, s.items[j].frees)
+}
+
+func (s *search) count(set []int, tier int) (n int) {
+	for _, i := range set {
+		if s.items[i].group[byTier] == tier {
+			n++
+		}
+	}
+	return n
 }
 
 // take removes item i from the node for sign 1, and puts it back for -1.
 func (s *search) take(i, sign int) {
-	s.left[s.items[i].budget] -= sign
+	for by, group := range s.items[i].group {
+		s.left[by][group] -= sign
+	}
 	for r, frees := range s.items[i].frees {
 		s.need[r] -= int64(sign) * frees
 	}
 }
 
-// victims drops any needless pod, which a search cut short may have kept.
-func (s *search) victims() []*corev1.Pod {
-	for _, i := range s.best {
+// needed drops any needless pod, which a search cut short may have kept.
+func (s *search) needed(set []int) []*corev1.Pod {
+	for _, i := range set {
 		s.take(i, 1)
 	}
 	var pods []*corev1.Pod
-	for _, i := range s.best {
+	for _, i := range set {
 		if s.take(i, -1); !s.met() {
 			s.take(i, 1)
 			pods = append(pods, s.items[i].pod)

@@ -12,8 +12,8 @@ import (
 // Spec.Priority must be set. A pod of the same name in the state is taken as replaced.
 //
 // Victims are less important than the plugin, and their budgets allow evicting
-// them all. Among such sets it takes one whose highest priority is lowest, at
-// that priority avoids pods with no controller, and then takes the fewest pods.
+// them all. Among such sets it takes the fewest pods of the highest priority,
+// then of the next, and so on. At equal priority it spares pods with no controller.
 func (s NodeState) SafeVictims(plugin *corev1.Pod) Remedy {
 	if s.Node == nil || plugin == nil {
 		return Remedy{Outcome: NoneExist}
@@ -38,7 +38,7 @@ func (r *room) prevent(plugin *tenant, budgets []*budget) Remedy {
 	if !r.nodeReady() {
 		return Remedy{Outcome: NodeNotReady, Missing: missing.list()}
 	}
-	candidates, spared := r.evictable(plugin, missing, absent, budgets)
+	candidates, spared := r.evictable(plugin, missing, budgets)
 	return remedy(missing, candidates, spared)
 }
 
@@ -56,12 +56,12 @@ func (r *room) nodeReady() bool {
 }
 
 // evictable divides the running pods that hold something missing into safe and spared.
-func (r *room) evictable(plugin *tenant, missing amounts, absent []Service, budgets []*budget) (safe []candidate, spared []Spared) {
+func (r *room) evictable(plugin *tenant, missing amounts, budgets []*budget) (safe []candidate, spared []Spared) {
 	for _, t := range r.bound {
 		if terminating(t.pod) || !t.requests.overlaps(missing) {
 			continue
 		}
-		if reason := r.unsafe(t, plugin, absent); reason != "" {
+		if reason := r.unsafe(t, plugin); reason != "" {
 			spared = append(spared, Spared{t.pod, reason})
 		} else if spends, accepted := charge(t.pod, budgets); accepted {
 			safe = append(safe, candidate{tenant: t, spends: spends})
@@ -73,7 +73,7 @@ func (r *room) evictable(plugin *tenant, missing amounts, absent []Service, budg
 }
 
 // unsafe is empty for a safe victim.
-func (r *room) unsafe(t, plugin *tenant, absent []Service) Reason {
+func (r *room) unsafe(t, plugin *tenant) Reason {
 	_, mirror := t.pod.Annotations[corev1.MirrorPodAnnotationKey]
 	owner := metav1.GetControllerOfNoCopy(t.pod)
 	switch {
@@ -83,7 +83,7 @@ func (r *room) unsafe(t, plugin *tenant, absent []Service) Reason {
 		return PriorityTooHigh
 	case mirror, owner != nil && owner.Kind == "DaemonSet":
 		return ComesBack
-	case t.needs(absent), slices.ContainsFunc(t.uses, func(use Use) bool { return use.Driver != "" && !r.working(use.Driver) }):
+	case slices.ContainsFunc(t.uses, func(use Use) bool { return use.Driver != "" && !r.working(use.Driver) }):
 		return NeedsAbsentDriver
 	case slices.ContainsFunc(t.uses, func(use Use) bool { return use.Unknown }):
 		return UnknownVolumes
