@@ -41,8 +41,8 @@ type Client interface {
 	Evict(ctx context.Context, eviction *policyv1.Eviction) error
 }
 
-// Listers spare the API server the reads of a Step that has nothing to write.
-// Either may be nil.
+// Listers spare the API server the reads of a Step that has nothing to write or
+// report. Either may be nil.
 type Listers struct {
 	Nodes corelisters.NodeLister
 	// Pods is scanned in full for each Step of a tainted node. A host with an

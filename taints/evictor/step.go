@@ -63,18 +63,22 @@ func (s *step) run(ctx context.Context) {
 	}
 }
 
-// settledInCache reports whether the cache shows nothing to write. Anything
-// else, a miss or an error included, is left to a live read.
+// settledInCache reports whether the cache shows nothing to write or report.
+// Anything else, a miss or an error included, is left to a live read: the cache
+// may be older than the last one, and would announce changes that never happened.
 func (s *step) settledInCache(ctx context.Context) bool {
 	cache := s.Client.Cache()
-	if cache == nil || len(s.ended) > 0 {
+	if cache == nil || len(s.ended) > 0 || slices.ContainsFunc(s.reported.Pods, isDue) {
 		return false
 	}
 	// Only an annotation is as old as the cached node. Any other store may know
 	// of a taint that the cache has yet to show, which would look like its end.
-	_, inStep := s.Store.(annotationStore)
-	v, err := s.read(ctx, cache, inStep)
-	if err != nil || v.node == nil || !v.plan.State.Equal(v.stored) || slices.ContainsFunc(v.plan.Pods, isDue) {
+	_, annotated := s.Store.(annotationStore)
+	v, err := s.read(ctx, cache, annotated)
+	if err != nil || v.node == nil || !v.plan.State.Equal(v.stored) {
+		return false
+	}
+	if slices.ContainsFunc(v.plan.Pods, isDue) || len(v.plan.Changes(s.reported)) > 0 {
 		return false
 	}
 	s.report(v.plan)

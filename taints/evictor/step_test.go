@@ -133,7 +133,20 @@ func TestIdleStepsAreCheap(t *testing.T) {
 	f.config.Client = evictor.NewClient(f.cs, frozenListers(t, f.node(), newPod("p", seconds("a", 300))))
 	f.restart()
 	must(t, f.step(sec, 299*sec, "Scheduled p"))
+	must(t, f.step(sec, 298*sec))
 	f.wantCalls()
+}
+
+func TestCacheOlderThanALiveReadCancelsNothing(t *testing.T) {
+	node := newNode("a")
+	f := newFixture(t, node, newPod("p"), newPod("q", seconds("a", 300)))
+	f.config.Client = evictor.NewClient(f.cs, frozenListers(t, node))
+	f.failNext(1, "delete", "pods", errBroken)
+	wantBroken(t, f.step(0, retry, "Scheduled p", "Scheduled q", "Failed p"))
+	node.Spec.Taints = nil // in the cache only
+	must(t, f.step(retry, 295*sec, "Evicted p"))
+	must(t, f.step(sec, 294*sec))
+	must(t, f.step(sec, 293*sec))
 }
 
 func TestReturningTaintGetsANewClockThoughTheSaveFailed(t *testing.T) {
