@@ -3,4 +3,5 @@ package main
 // commands is the command table, in the order of the help text.
 var commands = []command{
 	// Each is declared in the file of its name.
+	taintsCommand,
 }
