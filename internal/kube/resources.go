@@ -70,6 +70,12 @@ func (c Client) resource(kind, ns string) *resource {
 	case "DaemonSet":
 		g := c.cs.AppsV1()
 		return erase[appsv1.DaemonSet, appsv1.DaemonSetList]("daemonsets", g.RESTClient(), g.DaemonSets(ns))
+	case "ReplicaSet":
+		g := c.cs.AppsV1()
+		return erase[appsv1.ReplicaSet, appsv1.ReplicaSetList]("replicasets", g.RESTClient(), g.ReplicaSets(ns))
+	case "StatefulSet":
+		g := c.cs.AppsV1()
+		return erase[appsv1.StatefulSet, appsv1.StatefulSetList]("statefulsets", g.RESTClient(), g.StatefulSets(ns))
 	case "PodDisruptionBudget":
 		g := c.cs.PolicyV1()
 		return erase[policyv1.PodDisruptionBudget, policyv1.PodDisruptionBudgetList](

@@ -1,0 +1,126 @@
+package drain
+
+import (
+	"errors"
+	"maps"
+	"net/http"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+)
+
+const (
+	// probeEvery is how often a pod is tried while its budget shows no room.
+	probeEvery = 30 * time.Second
+	// firstRetry doubles with each failure, up to lastRetry.
+	firstRetry = 250 * time.Millisecond
+	lastRetry  = 10 * time.Second
+	// failingAfter failures in a row, about 8 s, make a blocker.
+	failingAfter = 6
+	// trustAcceptedFor is how long an accepted eviction outranks a read that
+	// does not show it.
+	trustAcceptedFor = 5 * time.Second
+	// Only a few answers keep their text, so that Progress stays small.
+	maxAnswerTexts = 12
+	maxAnswerText  = 300
+)
+
+type answer string
+
+const (
+	answerAccepted answer = "accepted"
+	answerBudget   answer = "budget"
+	answerOverlap  answer = "overlap"
+	// answerNamespace comes from a terminating namespace, whose controller
+	// will delete the pod.
+	answerNamespace answer = "namespace"
+	answerDenied    answer = "denied"
+	answerFailed    answer = "failed"
+)
+
+// attempt is the last try at one pod.
+type attempt struct {
+	At     time.Time `json:"at"`
+	Answer answer    `json:"answer"`
+	// Failures counts refusals in a row that the plan did not expect.
+	Failures int    `json:"failures,omitempty"`
+	Text     string `json:"text,omitempty"`
+}
+
+// Record returns Progress that knows how the server answered an action. The
+// next plan uses it to back off, and to explain a pod that will not leave.
+func (p Progress) Record(action Action, err error, now time.Time) Progress {
+	now = now.UTC()
+	k := podKey(action.Pod)
+	a := attempt{At: now}
+	a.Answer, a.Text = classify(err)
+	if a.Answer == answerBudget && action.Budget != "" {
+		a.Text = ""
+	}
+	if expected := action.Probe && (a.Answer == answerBudget || a.Answer == answerOverlap); !expected && a.Answer != answerAccepted {
+		a.Failures = min(p.s.Attempts[k].Failures+1, maxCount)
+	}
+
+	attempts := make(map[key]attempt, len(p.s.Attempts)+1)
+	maps.Copy(attempts, p.s.Attempts)
+	delete(attempts, k)
+	texts := 0
+	for _, other := range attempts {
+		if other.Text != "" {
+			texts++
+		}
+	}
+	if texts >= maxAnswerTexts {
+		a.Text = ""
+	}
+	attempts[k] = a
+	p.s.Attempts = attempts
+	if a.Answer != answerAccepted {
+		p.s.revise(now)
+	}
+	return p
+}
+
+func classify(err error) (answer, string) {
+	if err == nil || apierrors.IsNotFound(err) {
+		return answerAccepted, ""
+	}
+	var api apierrors.APIStatus
+	if !errors.As(err, &api) {
+		return answerFailed, clip(err.Error(), maxAnswerText)
+	}
+	status := api.Status()
+	text := clip(status.Message, maxAnswerText)
+	if cause, ok := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause); ok {
+		return answerBudget, clip(cause.Message, maxAnswerText)
+	}
+	switch {
+	case apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
+		return answerNamespace, ""
+	case status.Code == http.StatusInternalServerError && strings.Contains(status.Message, "more than one PodDisruptionBudget"):
+		// This answer has no reason or cause, only its wording.
+		return answerOverlap, ""
+	case apierrors.IsForbidden(err), apierrors.IsBadRequest(err), apierrors.IsInvalid(err):
+		return answerDenied, text
+	}
+	return answerFailed, text
+}
+
+// retryAt is when a pod that is expected to leave may be tried again.
+func (a attempt) retryAt() time.Time {
+	if a.Failures == 0 {
+		return time.Time{}
+	}
+	return a.At.Add(min(firstRetry<<min(a.Failures-1, 8), lastRetry))
+}
+
+// probeAt is when a pod that is not expected to leave may be tried again.
+func (a attempt) probeAt() time.Time {
+	if a.Answer == "" {
+		return time.Time{}
+	}
+	return a.At.Add(probeEvery)
+}

@@ -1,0 +1,121 @@
+package drain
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
+
+// Reason is the kind of a Blocker. It is an open set.
+type Reason string
+
+const (
+	// ReasonRefused means that a filter refused the pod.
+	ReasonRefused Reason = "Refused"
+	// ReasonReturning means that a workload spent its allowance under Allowance.Block.
+	ReasonReturning Reason = "Returning"
+	// ReasonBudgetOverlap means that several budgets select the pod, so the
+	// server refuses every eviction.
+	ReasonBudgetOverlap Reason = "BudgetOverlap"
+	// ReasonBudgetNeverAllows means that the budget has no room even with
+	// every replica healthy.
+	ReasonBudgetNeverAllows Reason = "BudgetNeverAllows"
+	// ReasonBudgetBroken means that the budget's controller cannot compute it.
+	ReasonBudgetBroken Reason = "BudgetBroken"
+	// ReasonUnhealthyPods means that unhealthy replicas use up the budget.
+	ReasonUnhealthyPods Reason = "UnhealthyPods"
+	// ReasonUnschedulable means that a replacement finds no node, so the
+	// budget does not refill.
+	ReasonUnschedulable Reason = "ReplacementUnschedulable"
+	// ReasonOtherDrain means that the drain of another node holds the budget.
+	ReasonOtherDrain Reason = "OtherDrain"
+	// ReasonBudgetExhausted means that the budget stays closed and no deeper
+	// cause is visible.
+	ReasonBudgetExhausted Reason = "BudgetExhausted"
+	// ReasonEvictionFailing means that the server keeps failing or denying the request.
+	ReasonEvictionFailing Reason = "EvictionFailing"
+	// ReasonFinalizer means that a finalizer holds a terminating pod.
+	ReasonFinalizer Reason = "Finalizer"
+	// ReasonStuckTerminating means that a pod outlives its grace period.
+	ReasonStuckTerminating Reason = "StuckTerminating"
+	// ReasonNotCompleted means that an awaited pod is still running.
+	ReasonNotCompleted Reason = "NotCompleted"
+	// ReasonDependencyCycle means that pods wait for each other.
+	ReasonDependencyCycle Reason = "DependencyCycle"
+	// ReasonCSIDeadlock means that a CSI node plugin waits for room held by
+	// pods that cannot unmount without it.
+	ReasonCSIDeadlock Reason = "CSIDeadlock"
+	// ReasonVolumeAttached means that a volume does not detach.
+	ReasonVolumeAttached Reason = "VolumeAttached"
+	// ReasonVolumeNotReattached means that a volume does not attach elsewhere.
+	ReasonVolumeNotReattached Reason = "VolumeNotReattached"
+	// ReasonPodsNotRead means that the Snapshot lacks the node's pods.
+	ReasonPodsNotRead Reason = "PodsNotRead"
+)
+
+// Blocker is one cause that holds up a drain.
+type Blocker struct {
+	Reason Reason `json:"reason"`
+	// Proven means that the blocker stays until someone acts or its pods end
+	// by themselves. Any other blocker is suspected, and may pass.
+	Proven bool `json:"proven"`
+	// Pods are the pods on the node that it holds directly.
+	Pods []Ref `json:"pods,omitempty"`
+	// Chain leads from the nearest cause down to the root. It is never empty.
+	Chain  []Cause `json:"chain"`
+	Remedy string  `json:"remedy"`
+}
+
+// Cause is one link in a Blocker's chain.
+type Cause struct {
+	Object Ref    `json:"object"`
+	Detail string `json:"detail"`
+}
+
+// String returns the reason and the chain on one line, without the remedy.
+func (b Blocker) String() string {
+	var s strings.Builder
+	s.WriteString(string(b.Reason))
+	if !b.Proven {
+		s.WriteString(" (suspected)")
+	}
+	if selfEvident := len(b.Pods) == 1 && len(b.Chain) > 0 && b.Pods[0] == b.Chain[0].Object; len(b.Pods) > 0 && !selfEvident {
+		s.WriteString(" holds " + someOf(b.Pods))
+	}
+	separator := ": "
+	for _, c := range b.Chain {
+		s.WriteString(separator + c.Object.String() + ": " + c.Detail)
+		separator = "; "
+	}
+	return s.String()
+}
+
+// mergeBlockers joins blockers that differ only in their pods, and puts
+// proven ones first.
+func mergeBlockers(blockers []Blocker) []Blocker {
+	compare := func(a, b Blocker) int {
+		if a.Proven != b.Proven {
+			if a.Proven {
+				return -1
+			}
+			return 1
+		}
+		return cmp.Or(cmp.Compare(a.Reason, b.Reason), slices.CompareFunc(a.Chain, b.Chain, func(x, y Cause) int {
+			return cmp.Or(x.Object.Compare(y.Object), cmp.Compare(x.Detail, y.Detail))
+		}))
+	}
+	slices.SortStableFunc(blockers, compare)
+	var out []Blocker
+	for _, b := range blockers {
+		if last := len(out) - 1; last >= 0 && compare(out[last], b) == 0 {
+			out[last].Pods = append(out[last].Pods, b.Pods...)
+		} else {
+			out = append(out, b)
+		}
+	}
+	for i := range out {
+		slices.SortFunc(out[i].Pods, Ref.Compare)
+		out[i].Pods = slices.Compact(out[i].Pods)
+	}
+	return out
+}

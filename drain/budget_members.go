@@ -1,0 +1,77 @@
+package drain
+
+import (
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+)
+
+// membership sums up the pods that a budget selects, on all nodes.
+type membership struct {
+	read                                  bool
+	unschedulable, unhealthy, terminating []*corev1.Pod
+	// live counts the pods that have not finished and are not terminating. Of
+	// those, bare have no controller and foreign one whose size we cannot read.
+	live, bare, foreign int
+}
+
+func (s *Snapshot) members(budget *policyv1.PodDisruptionBudget) *membership {
+	q := Query{Kind: KindPod, Namespace: budget.Namespace, Labels: budgetSelector(budget).String()}
+	if !s.Has(q) {
+		return &membership{}
+	}
+	cache := &s.data.index(budget.Namespace).members
+	if m, ok := cache.Load(budget); ok {
+		return m.(*membership)
+	}
+	m := &membership{read: true}
+	pods, _ := list[*corev1.Pod](s, q)
+	for _, pod := range pods {
+		if isFinished(pod) {
+			continue
+		}
+		if pod.DeletionTimestamp != nil {
+			m.terminating = append(m.terminating, pod)
+			continue
+		}
+		m.live++
+		if owner := metav1.GetControllerOfNoCopy(pod); owner == nil {
+			m.bare++
+		} else if owner.APIVersion != "apps/v1" || owner.Kind != string(KindReplicaSet) && owner.Kind != string(KindStatefulSet) {
+			m.foreign++
+		}
+		if unschedulable(pod) != nil {
+			m.unschedulable = append(m.unschedulable, pod)
+		} else if !isReady(pod) {
+			m.unhealthy = append(m.unhealthy, pod)
+		}
+	}
+	cache.Store(budget, m)
+	return m
+}
+
+// intended returns how many pods a budget will select once its workloads have
+// caught up. The budget's own count misses a pod that is gone and not yet replaced.
+func (s *Snapshot) intended(budget *policyv1.PodDisruptionBudget, m *membership) (n int, known bool) {
+	if !m.read || m.foreign > 0 {
+		return 0, false
+	}
+	replicaSets := s.Has(Query{Kind: KindReplicaSet, Namespace: budget.Namespace})
+	statefulSets := s.Has(Query{Kind: KindStatefulSet, Namespace: budget.Namespace})
+	if !replicaSets || !statefulSets {
+		return 0, false
+	}
+	n = m.bare
+	for _, obj := range s.data.index(budget.Namespace).workloads().matching(budgetSelector(budget)) {
+		switch w := obj.(type) {
+		case *appsv1.ReplicaSet:
+			n += int(ptr.Deref(w.Spec.Replicas, 1))
+		case *appsv1.StatefulSet:
+			n += int(ptr.Deref(w.Spec.Replicas, 1))
+		}
+	}
+	// More pods than that means a selector on labels that no template has.
+	return max(n, m.live), n >= m.live
+}

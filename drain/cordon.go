@@ -1,0 +1,101 @@
+package drain
+
+import (
+	"bytes"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/drainkit/drainkit/taints"
+)
+
+// FieldManager is the field manager with which a cordon must be written. It
+// lets a drain see that someone else has cordoned the node since.
+const FieldManager = "drainkit"
+
+// Cordon says how a node is closed to new pods. The zero Cordon sets
+// spec.unschedulable.
+type Cordon struct {
+	// Taint, if set, is added as well. Its effect must be NoSchedule.
+	Taint *corev1.Taint
+	// TaintOnly leaves spec.unschedulable alone.
+	TaintOnly bool
+	// ExcludeFromLoadBalancers takes the node out of external load balancers.
+	ExcludeFromLoadBalancers bool
+}
+
+// Apply returns the node closed, and Progress that notes which marks were
+// added. It returns node itself if that has them all.
+//
+// Opening a node ends its drain. If someone has done so since progress was
+// stored, the result starts a new one.
+func (c Cordon) Apply(node *corev1.Node, progress Progress) (*corev1.Node, Progress) {
+	progress = progress.forNode(node)
+	closed := *node
+	var tainted bool
+	if c.Taint != nil {
+		closed.Spec.Taints, tainted = taints.Add(node.Spec.Taints, *c.Taint)
+	}
+	cordoned := !c.TaintOnly && !node.Spec.Unschedulable
+	_, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]
+	labelled := c.ExcludeFromLoadBalancers && !excluded
+
+	taken := progress.s.Marks.Unschedulable && cordonedByOther(node)
+	if progress.s.Marks.Closed && (cordoned || c.TaintOnly && tainted || taken) {
+		progress = progress.renewed()
+	}
+	m := &progress.s.Marks
+	if m.Closed && !cordoned && !tainted && !labelled && !taken {
+		return node, progress
+	}
+
+	progress.s.Revision++
+	m.Closed = true
+	m.Unschedulable = cordoned || m.Unschedulable && !taken
+	closed.Spec.Unschedulable = closed.Spec.Unschedulable || cordoned
+	// A taint that was there with another value stays its owner's.
+	if tainted && !slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return c.Taint.MatchTaint(&t) }) {
+		m.Taints, _ = taints.Add(m.Taints, *c.Taint)
+	}
+	if labelled {
+		m.LoadBalancers = true
+		closed.Labels = map[string]string{corev1.LabelNodeExcludeBalancers: "drainkit"}
+		maps.Copy(closed.Labels, node.Labels)
+	}
+	if !cordoned && !tainted && !labelled {
+		return node, progress
+	}
+	return &closed, progress
+}
+
+// Uncordon returns a copy of the node without the marks that this drain added.
+// Whatever someone else added stays.
+func (p Progress) Uncordon(node *corev1.Node) *corev1.Node {
+	m := p.forNode(node).s.Marks
+	open := node.DeepCopy()
+	if m.Unschedulable && !cordonedByOther(node) {
+		open.Spec.Unschedulable = false
+	}
+	for _, taint := range m.Taints {
+		open.Spec.Taints, _ = taints.Remove(open.Spec.Taints, taint)
+	}
+	if m.LoadBalancers {
+		delete(open.Labels, corev1.LabelNodeExcludeBalancers)
+	}
+	return open
+}
+
+// cordonedByOther reports whether the server credits spec.unschedulable to
+// another field manager, as it does after kubectl uncordon and cordon.
+func cordonedByOther(node *corev1.Node) bool {
+	for _, entry := range node.ManagedFields {
+		if entry.Manager == FieldManager || entry.FieldsV1 == nil {
+			continue
+		}
+		if fields, err := entry.FieldsV1.MarshalJSON(); err == nil && bytes.Contains(fields, []byte(`"f:unschedulable"`)) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,101 @@
+package drainer
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/internal/kube"
+)
+
+// ErrNotCached is a cache's answer to a query that it does not serve.
+var ErrNotCached = errors.New("not cached")
+
+// Reader answers queries. It may return more than was asked for, and returns
+// nothing, with no error, for an object that does not exist. What it returns
+// is never changed.
+type Reader interface {
+	Read(ctx context.Context, q drain.Query) ([]runtime.Object, error)
+}
+
+// Client is a Drainer's access to a cluster. It must be safe for concurrent
+// use. Errors must wrap the API server's, and no call should wait in order to retry.
+type Client interface {
+	// Reader must read from the API server, never from a cache.
+	Reader
+	// PatchNode writes the difference between old and changed as
+	// drain.FieldManager, and returns the result. It must fail with a conflict
+	// unless the node is still at old's resourceVersion.
+	PatchNode(ctx context.Context, old, changed *corev1.Node) (*corev1.Node, error)
+	// Evict posts an eviction, with its DeleteOptions.
+	Evict(ctx context.Context, eviction *policyv1.Eviction) error
+	// DeletePod deletes a pod, with the preconditions in opts.
+	DeletePod(ctx context.Context, namespace, name string, opts metav1.DeleteOptions) error
+}
+
+// NewClient returns a Client over a real or fake clientset. It pages lists,
+// sends each request once, and gives Run its watches.
+func NewClient(clientset kubernetes.Interface) Client {
+	return clientsetClient{kube.New(clientset)}
+}
+
+// callTimeout ends a call on a connection that has died in silence. It is
+// above the 30 s that an admission webhook may take.
+const callTimeout = 45 * time.Second
+
+type clientsetClient struct {
+	api kube.Client
+}
+
+func (c clientsetClient) Read(ctx context.Context, q drain.Query) ([]runtime.Object, error) {
+	if q.Name == "" {
+		objects, _, err := c.list(ctx, q)
+		return objects, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return one(c.api.Get(ctx, string(q.Kind), q.Namespace, q.Name))
+}
+
+func (c clientsetClient) list(ctx context.Context, q drain.Query) ([]runtime.Object, string, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return c.api.List(ctx, string(q.Kind), q.Namespace, q.ListOptions())
+}
+
+func (c clientsetClient) PatchNode(ctx context.Context, old, changed *corev1.Node) (*corev1.Node, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return c.api.PatchNode(ctx, old, changed)
+}
+
+func (c clientsetClient) Evict(ctx context.Context, eviction *policyv1.Eviction) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return c.api.Evict(ctx, eviction)
+}
+
+func (c clientsetClient) DeletePod(ctx context.Context, namespace, name string, opts metav1.DeleteOptions) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return c.api.DeletePod(ctx, namespace, name, opts)
+}
+
+// one turns the result of a Get into that of a Read.
+func one[T runtime.Object](obj T, err error) ([]runtime.Object, error) {
+	switch {
+	case apierrors.IsNotFound(err):
+		return nil, nil
+	case err != nil:
+		return nil, err
+	}
+	return []runtime.Object{obj}, nil
+}

@@ -1,0 +1,43 @@
+package drainer
+
+import "github.com/drainkit/drainkit/drain"
+
+// EventKind says what an Event reports. Later releases may add kinds.
+type EventKind string
+
+const (
+	// Cordoned means that the drain closed the node.
+	Cordoned EventKind = "Cordoned"
+	// Aborted means that the drain's marks and Progress were removed.
+	Aborted EventKind = "Aborted"
+	// Accepted means that the server accepted Action.
+	Accepted EventKind = "Accepted"
+	// Rejected means that the server refused or failed Action with Err. The
+	// pod is tried again if it is still there.
+	Rejected EventKind = "Rejected"
+	// Planned carries the Plan at the end of each pass.
+	Planned EventKind = "Planned"
+	// ReadSkipped means that Query failed with Err, and that the drain goes on
+	// without the check that needed it.
+	ReadSkipped EventKind = "ReadSkipped"
+	// Retrying means that a pass or a watch of Run failed with Err.
+	Retrying EventKind = "Retrying"
+)
+
+// Event is something that a host may turn into a log line, a Kubernetes Event
+// or a metric. Kind tells which fields are set.
+type Event struct {
+	Kind   EventKind
+	Node   string
+	Action drain.Action
+	DryRun bool
+	Plan   *drain.Plan
+	Query  drain.Query
+	Err    error
+}
+
+func (d *Drainer) emit(e Event) {
+	if d.config.OnEvent != nil {
+		d.config.OnEvent(e)
+	}
+}

@@ -1,0 +1,159 @@
+package drainer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/drainkit/drainkit/drain"
+)
+
+// maxRounds bounds how often one plan may ask for more. The longest chain of
+// our own is pods, claims, volumes, attachments, budgets, members, owners.
+const maxRounds = 16
+
+// reads is the snapshot of one pass.
+type reads struct {
+	snapshot drain.Snapshot
+	// mayCache permits caches, and cached tells whether one answered.
+	mayCache, cached bool
+	skipped          []drain.Query
+}
+
+func (s *session) newReads(node *corev1.Node, mayCache bool) *reads {
+	r := &reads{mayCache: mayCache, cached: mayCache && s.watches != nil}
+	r.snapshot.Add(drain.Query{Kind: drain.KindNode, Name: node.Name}, node)
+	return r
+}
+
+func (s *session) readNode(ctx context.Context, live bool) error {
+	if s.name == "" {
+		return fmt.Errorf("%w: the name is empty", drain.ErrUnknownNode)
+	}
+	q := drain.Query{Kind: drain.KindNode, Name: s.name}
+	if !live && s.watches != nil && s.node != nil {
+		// The watch may lag behind our own last patch.
+		objects, err := s.watches.Read(ctx, q)
+		if node := findNode(objects, s.name); err == nil && node != nil && node.UID == s.uid {
+			if order, ok := compareVersions(node.ResourceVersion, s.node.ResourceVersion); ok {
+				if order > 0 {
+					s.node = node
+				}
+				return nil
+			}
+		}
+	}
+	objects, err := s.config.Client.Read(ctx, q)
+	if err != nil {
+		return err
+	}
+	node := findNode(objects, s.name)
+	switch {
+	case node == nil:
+		return fmt.Errorf("%w: %q", drain.ErrUnknownNode, s.name)
+	case s.uid != "" && node.UID != s.uid:
+		return fmt.Errorf("%w: %q was replaced by another node of that name", drain.ErrUnknownNode, s.name)
+	}
+	s.node, s.uid = node, node.UID
+	return nil
+}
+
+func findNode(objects []runtime.Object, name string) *corev1.Node {
+	for _, obj := range objects {
+		if node, ok := obj.(*corev1.Node); ok && node.Name == name {
+			return node
+		}
+	}
+	return nil
+}
+
+// plan reads what the plan asks for until it asks for nothing new.
+func (s *session) plan(ctx context.Context, r *reads, progress drain.Progress) (drain.Plan, error) {
+	var wanted []drain.Query
+	if pods := (drain.Query{Kind: drain.KindPod, Node: s.name}); !r.snapshot.Has(pods) {
+		wanted = append(wanted, pods)
+	}
+	for range maxRounds {
+		if err := s.fetch(ctx, r, wanted); err != nil {
+			return drain.Plan{}, err
+		}
+		plan, err := s.config.Policy.Plan(&r.snapshot, s.name, progress, s.config.Clock.Now())
+		if err != nil {
+			return plan, lastingError{err}
+		}
+		wanted = slices.DeleteFunc(slices.Clone(plan.Unread), func(q drain.Query) bool { return slices.Contains(r.skipped, q) })
+		if len(wanted) == 0 {
+			return plan, nil
+		}
+	}
+	return drain.Plan{}, lastingError{fmt.Errorf("the policy keeps asking for more objects, now %v", wanted[0])}
+}
+
+func (s *session) fetch(ctx context.Context, r *reads, queries []drain.Query) error {
+	type answer struct {
+		objects []runtime.Object
+		cached  bool
+		err     error
+	}
+	answers := make([]answer, len(queries))
+	s.each(len(queries), func(i int) {
+		a := &answers[i]
+		a.objects, a.cached, a.err = s.read(ctx, queries[i], r.mayCache)
+	})
+	for i, a := range answers {
+		switch q := queries[i]; {
+		case a.err == nil:
+			r.snapshot.Add(q, a.objects...)
+			r.cached = r.cached || a.cached
+		case ctx.Err() == nil && s.canSkip(q, a.err):
+			r.skipped = append(r.skipped, q)
+			s.emit(Event{Kind: ReadSkipped, Node: s.name, Query: q, Err: a.err})
+		default:
+			return a.err
+		}
+	}
+	return nil
+}
+
+func (s *session) isOwnPods(q drain.Query) bool { return q.Kind == drain.KindPod && q.Node == s.name }
+
+// read never takes the node's pods from the host's cache: an eviction of a pod
+// that was replaced fails, yet costs its budget one disruption for two minutes.
+func (s *session) read(ctx context.Context, q drain.Query, mayCache bool) (objects []runtime.Object, cached bool, err error) {
+	// Run needs its own watch on budgets, to wake when one opens.
+	watched := s.watches != nil && q.Kind == drain.KindBudget
+	if mayCache && s.config.Cache != nil && !s.isOwnPods(q) && !watched {
+		objects, err := s.config.Cache.Read(ctx, q)
+		// A miss may be lag, and "its DaemonSet is gone" would evict a pod.
+		if miss := q.Name != "" && len(objects) == 0; !errors.Is(err, ErrNotCached) && (err != nil || !miss) {
+			return objects, true, err
+		}
+	}
+	if mayCache && s.watches != nil {
+		objects, err = s.watches.Read(ctx, q)
+		return objects, true, err
+	}
+	objects, err = s.config.Client.Read(ctx, q)
+	return objects, false, err
+}
+
+// canSkip reports whether the drain goes on without a read that failed. A read
+// that only explains a wait is never worth stopping for. The plan is safe
+// without the others too, but slower or less thorough, so only a missing
+// permission excuses them.
+func (s *session) canSkip(q drain.Query, err error) bool {
+	switch q.Kind {
+	case drain.KindBudget, drain.KindReplicaSet, drain.KindStatefulSet:
+		return true
+	case drain.KindValidatingWebhooks, drain.KindMutatingWebhooks, drain.KindService:
+		return false
+	case drain.KindPod:
+		return !s.isOwnPods(q) && (!s.config.Policy.OrderWebhooks || q.Unscheduled)
+	}
+	return q.Cordoned || apierrors.IsForbidden(err)
+}

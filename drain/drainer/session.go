@@ -1,0 +1,90 @@
+package drainer
+
+import (
+	"context"
+	"errors"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/drainkit/drainkit/drain"
+)
+
+// session is the state of one call on one node.
+type session struct {
+	*Drainer
+	name string
+	uid  types.UID
+	node *corev1.Node
+
+	progress drain.Progress
+	// stored is the encoded Progress as it was last loaded or saved.
+	stored         []byte
+	storedRevision int
+	loaded         bool
+
+	// watches and resume are set by Run.
+	watches *watchCache
+	resume  bool
+}
+
+func (d *Drainer) session(node string) *session {
+	return &session{Drainer: d, name: node, uid: d.config.NodeUID}
+}
+
+// errUnconfirmed ends a pass that would end the drain on cached reads.
+var errUnconfirmed = errors.New("the outcome rests on a cache")
+
+func (s *session) step(ctx context.Context) (drain.Plan, error) {
+	plan, err := s.pass(ctx, false)
+	if errors.Is(err, errUnconfirmed) {
+		plan, err = s.pass(ctx, true)
+	}
+	if plan.Outcome != "" {
+		s.emit(Event{Kind: Planned, Node: s.name, Plan: &plan})
+	}
+	return plan, err
+}
+
+// ends reports whether the caller stops at this plan.
+func (s *session) ends(plan drain.Plan) bool {
+	return plan.Final() || s.config.FailFast && plan.Outcome == drain.Blocked
+}
+
+// pass is: cordon, read, plan, save, act, record, and plan again to report.
+func (s *session) pass(ctx context.Context, live bool) (drain.Plan, error) {
+	if err := s.cordon(ctx, live); err != nil {
+		return drain.Plan{}, err
+	}
+	reads := s.newReads(s.node, !live)
+	plan, err := s.plan(ctx, reads, s.progress)
+	if err != nil {
+		return drain.Plan{}, err
+	}
+
+	var actErr error
+	if len(plan.Actions) > 0 {
+		if err := s.save(ctx, plan.Progress); err != nil {
+			return drain.Plan{}, err
+		}
+		results := s.apply(ctx, plan)
+		for _, r := range results {
+			s.progress = s.progress.Record(r.action, r.err, r.at)
+		}
+		actErr = s.announce(s.name, results, false)
+		if err := ctx.Err(); err != nil {
+			return drain.Plan{}, err
+		}
+		if plan, err = s.plan(ctx, reads, s.progress); err != nil {
+			return drain.Plan{}, errors.Join(actErr, err)
+		}
+	}
+
+	if reads.cached && s.ends(plan) && actErr == nil {
+		return drain.Plan{}, errUnconfirmed
+	}
+	if err := s.save(ctx, plan.Progress); err != nil {
+		return drain.Plan{}, errors.Join(actErr, err)
+	}
+	return plan, actErr
+}

@@ -1,0 +1,242 @@
+package drainer
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/utils/clock"
+
+	"github.com/drainkit/drainkit/drain"
+)
+
+// How long Run reuses an answer.
+const (
+	// watchedFor bounds the harm of a watch that has died in silence.
+	watchedFor = time.Minute
+	namedFor   = 30 * time.Second
+	listedFor  = 5 * time.Second
+	// rewatchAfter keeps a watch that fails at once from making a hot loop.
+	rewatchAfter = time.Second
+)
+
+// watchCache answers the reads of one Run. It lists and watches what a drain
+// waits on, and remembers the rest for a while. A watch that ends is dropped,
+// and the next read lists and watches again.
+type watchCache struct {
+	ctx    context.Context
+	cancel context.CancelFunc
+	client clientsetClient
+	clock  clock.Clock
+	node   string
+	// changed has a value when a watch has delivered since the last receive.
+	changed chan struct{}
+	running sync.WaitGroup
+
+	mu      sync.Mutex
+	entries map[drain.Query]*cacheEntry
+	// watchAfter holds when each query may next be watched.
+	watchAfter map[drain.Query]time.Time
+	errs       []error
+}
+
+type cacheEntry struct {
+	objects map[drain.Ref]runtime.Object
+	err     error
+	expires time.Time
+	stop    context.CancelFunc
+}
+
+func newWatchCache(ctx context.Context, client clientsetClient, clock clock.Clock, node string) *watchCache {
+	c := &watchCache{client: client, clock: clock, node: node, changed: make(chan struct{}, 1),
+		entries: map[drain.Query]*cacheEntry{}, watchAfter: map[drain.Query]time.Time{}}
+	c.ctx, c.cancel = context.WithCancel(ctx)
+	return c
+}
+
+func (c *watchCache) close() {
+	c.cancel()
+	c.running.Wait()
+}
+
+// awaited reports whether a change in the answer to q should wake the drain.
+func (c *watchCache) awaited(q drain.Query) bool {
+	switch q.Kind {
+	case drain.KindNode:
+		return q.Name == c.node
+	case drain.KindPod:
+		return !q.Unscheduled && q.Name == ""
+	}
+	return q.Kind == drain.KindBudget || q.Kind == drain.KindAttachment
+}
+
+// Read must not be called twice at once for one query.
+func (c *watchCache) Read(ctx context.Context, q drain.Query) ([]runtime.Object, error) {
+	now := c.clock.Now()
+	c.mu.Lock()
+	if e := c.entries[q]; e != nil && now.Before(e.expires) {
+		defer c.mu.Unlock()
+		return slices.Collect(maps.Values(e.objects)), e.err
+	}
+	mayWatch := c.awaited(q) && !now.Before(c.watchAfter[q])
+	c.mu.Unlock()
+	c.forget(q)
+
+	var objects []runtime.Object
+	var version string
+	var err error
+	if mayWatch {
+		objects, version, err = c.client.list(ctx, q)
+	}
+	// The permission to get a node does not include listing it.
+	if !mayWatch || q.Name != "" && apierrors.IsForbidden(err) {
+		if mayWatch {
+			c.watchFailed(q, err)
+			mayWatch = false
+		}
+		objects, err = c.client.Read(ctx, q)
+	}
+	if err != nil && !apierrors.IsForbidden(err) {
+		return nil, err
+	}
+
+	e := &cacheEntry{objects: make(map[drain.Ref]runtime.Object, len(objects)), err: err, expires: now.Add(listedFor)}
+	for _, obj := range objects {
+		e.objects[nameOf(obj)] = obj
+	}
+	switch {
+	case err != nil || q.Name != "" && len(objects) > 0 && !c.awaited(q):
+		e.expires = now.Add(namedFor)
+	case len(objects) == 0 && q.Kind != drain.KindPod && q.Name == "":
+		// Most namespaces have no budget, and a watch on each is not worth it.
+	case !mayWatch || !c.watch(q, version, e):
+		if c.awaited(q) || q.Name != "" {
+			return objects, nil
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.entries[q] = e
+	return objects, err
+}
+
+func nameOf(obj runtime.Object) drain.Ref {
+	ref := drain.RefTo(obj)
+	ref.UID = ""
+	return ref
+}
+
+// watch keeps e up to date from a resourceVersion on, and reports whether it could start.
+func (c *watchCache) watch(q drain.Query, version string, e *cacheEntry) bool {
+	opts := q.ListOptions()
+	opts.ResourceVersion = version
+	ctx, stop := context.WithCancel(c.ctx)
+	unanswered := time.AfterFunc(lastCall, stop)
+	w, err := c.client.api.Watch(ctx, string(q.Kind), q.Namespace, opts)
+	unanswered.Stop()
+	if err != nil {
+		stop()
+		c.watchFailed(q, err)
+		return false
+	}
+	started := c.clock.Now()
+	e.stop, e.expires = stop, started.Add(watchedFor)
+	c.running.Go(func() {
+		defer w.Stop()
+		err := c.follow(ctx, w, e)
+		if ctx.Err() != nil {
+			return
+		}
+		c.mu.Lock()
+		e.expires = time.Time{}
+		c.watchAfter[q] = started.Add(rewatchAfter)
+		if err != nil {
+			c.errs = append(c.errs, fmt.Errorf("watch of %v: %w", q, err))
+		}
+		c.mu.Unlock()
+		c.signal()
+	})
+	return true
+}
+
+func (c *watchCache) follow(ctx context.Context, w watch.Interface, e *cacheEntry) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case event, open := <-w.ResultChan():
+			switch {
+			case !open:
+				return nil
+			case event.Type == watch.Error:
+				return apierrors.FromObject(event.Object)
+			case event.Type == watch.Bookmark:
+				continue
+			}
+			c.mu.Lock()
+			if event.Type == watch.Deleted {
+				delete(e.objects, nameOf(event.Object))
+			} else {
+				e.objects[nameOf(event.Object)] = event.Object
+			}
+			c.mu.Unlock()
+			c.signal()
+		}
+	}
+}
+
+func (c *watchCache) signal() {
+	select {
+	case c.changed <- struct{}{}:
+	default:
+	}
+}
+
+// watchFailed falls back to polling, for good if a permission is missing.
+func (c *watchCache) watchFailed(q drain.Query, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.watchAfter[q] = c.clock.Now().Add(listedFor)
+	if apierrors.IsForbidden(err) {
+		c.watchAfter[q] = c.clock.Now().Add(drain.Never)
+	}
+	c.errs = append(c.errs, fmt.Errorf("polling instead: %w", err))
+}
+
+func (c *watchCache) forget(q drain.Query) {
+	if c == nil {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if e := c.entries[q]; e != nil && e.stop != nil {
+		e.stop()
+	}
+	delete(c.entries, q)
+}
+
+func (c *watchCache) takeErrors() []error {
+	if c == nil {
+		return nil
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	errs := c.errs
+	c.errs = nil
+	return errs
+}
+
+// compareVersions orders two resourceVersions of one object, if they are numbers.
+func compareVersions(a, b string) (order int, ok bool) {
+	x, errX := strconv.ParseUint(a, 10, 64)
+	y, errY := strconv.ParseUint(b, 10, 64)
+	return cmp.Compare(x, y), errX == nil && errY == nil
+}

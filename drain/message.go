@@ -1,0 +1,100 @@
+package drain
+
+import (
+	"fmt"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+const (
+	maxMessage     = 2048
+	maxMessageLine = 600
+	maxNames       = 3
+)
+
+// Message describes the plan for a status condition, in at most 2,048 bytes.
+// It holds no time or count of attempts, so it changes only when the drain
+// does. It is for people; programs should read the plan's fields.
+func (p Plan) Message() string {
+	var remaining, left, abandoned []Ref
+	for _, pod := range p.Pods {
+		switch {
+		case pod.State == StateLeft:
+			left = append(left, pod.Pod)
+		case pod.State == StateAbandoned:
+			abandoned = append(abandoned, pod.Pod)
+		case !pod.State.Stays():
+			remaining = append(remaining, pod.Pod)
+		}
+	}
+	var detaching, attached, unread []Ref
+	for _, v := range p.Volumes {
+		if v.Left {
+			attached = append(attached, Ref{Name: v.Name})
+		} else {
+			detaching = append(detaching, Ref{Name: v.Name})
+		}
+	}
+	for _, q := range p.Unread {
+		if kind := (Ref{Name: string(q.Kind)}); len(unread) == 0 || unread[len(unread)-1] != kind {
+			unread = append(unread, kind)
+		}
+	}
+
+	head := string(p.Outcome) + "."
+	for _, part := range []struct {
+		title string
+		refs  []Ref
+	}{
+		{"Pods to go", remaining}, {"Volumes to detach", detaching}, {"Pods left", left},
+		{"Pods abandoned", abandoned}, {"Volumes left attached", attached}, {"Not read", unread},
+	} {
+		if len(part.refs) > 0 {
+			head += " " + part.title + ": " + someOf(part.refs) + "."
+		}
+	}
+
+	message := clip(head, maxMessageLine)
+	for i, b := range p.Blockers {
+		line := "\n* " + clip(b.String(), maxMessageLine) + ". " + clip(b.Remedy, maxMessageLine/2)
+		rest := fmt.Sprintf("\n* and %d more blockers", len(p.Blockers)-i)
+		// Room is always kept for the count of what does not fit.
+		if len(message)+len(line)+len(rest) > maxMessage {
+			return message + rest
+		}
+		message += line
+	}
+	return message
+}
+
+// someOf names the first few refs and counts the rest.
+func someOf(refs []Ref) string {
+	var names []string
+	for _, r := range refs[:min(len(refs), maxNames)] {
+		names = append(names, r.path())
+	}
+	s := strings.Join(names, ", ")
+	if len(refs) > maxNames {
+		s += fmt.Sprintf(" and %d more", len(refs)-maxNames)
+	}
+	return s
+}
+
+// clip returns s as one line of valid UTF-8 of at most limit bytes.
+func clip(s string, limit int) string {
+	s = strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, s)
+	if len(s) <= limit {
+		return s
+	}
+	end := limit - len("...")
+	for !utf8.RuneStart(s[end]) {
+		end--
+	}
+	return s[:end] + "..."
+}
