@@ -1,0 +1,93 @@
+package preset
+
+import (
+	"cmp"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/drainkit/drainkit/drain"
+)
+
+const (
+	capiDrainLabel     = "cluster.x-k8s.io/drain"
+	capiExcludeDrain   = "machine.cluster.x-k8s.io/exclude-node-draining"
+	capiExcludeVolumes = "machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach"
+)
+
+// ClusterAPIOptions describe the Machine whose node is drained.
+type ClusterAPIOptions struct {
+	// Rules are the MachineDrainRules in the Machine's namespace, in any order.
+	Rules []MachineDrainRule
+	// MachineLabels and ClusterLabels decide which Rules apply.
+	MachineLabels, ClusterLabels map[string]string
+	// MachineAnnotations may opt out of the drain or of the volume wait.
+	MachineAnnotations map[string]string
+	// DrainTimeout and VolumeDetachTimeout are the Machine's. Zero is no limit.
+	DrainTimeout, VolumeDetachTimeout time.Duration
+
+	// PeerVerdicts keeps cluster-api's verdicts where they can loop or strand a volume.
+	PeerVerdicts bool
+}
+
+// ClusterAPI returns the policy of cluster-api's Machine controller. It never
+// deletes a pod. While a rule is invalid it evicts nothing, and the blocker
+// names the rule.
+func ClusterAPI(o ClusterAPIOptions) drain.Policy {
+	var filters []drain.PodFilter
+	if _, ok := o.MachineAnnotations[capiExcludeDrain]; ok {
+		filters = append(filters, drain.Match(drain.Selector{}, skip(RuleExcluded, "its Machine has the annotation "+capiExcludeDrain)))
+	}
+	daemonSets := drain.SkipDaemonSetPods()
+	if o.PeerVerdicts {
+		daemonSets = drain.PodFilterFunc(skipRunningDaemonSetPods)
+	}
+	filters = append(filters, whileUnreachable(skipWholeSecondsPast(time.Second)), daemonSets,
+		drain.SkipMirrorPods(), drain.PodFilterFunc(drainLabel))
+	filters = append(filters, ruleFilters(o)...)
+
+	_, skipVolumes := o.MachineAnnotations[capiExcludeVolumes]
+	return drain.Policy{
+		Filters:       append(filters, evictRest()),
+		HoldOnRefusal: true,
+		Timeout:       o.DrainTimeout,
+		Volumes:       drain.Volumes{DetachTimeout: cmp.Or(o.VolumeDetachTimeout, drain.Never), SkipDetachWait: skipVolumes},
+		// Zero would mean the default of five minutes.
+		Unreachable: drain.Unreachable{After: time.Nanosecond, GraceSeconds: ptr.To[int64](1), AwaitBudgets: true},
+		Waive:       waivers(o.PeerVerdicts),
+	}
+}
+
+func whileUnreachable(filter drain.PodFilter) drain.PodFilter {
+	return drain.PodFilterFunc(func(pod *corev1.Pod, ctx drain.Context) drain.Verdict {
+		if c := nodeCondition(ctx.Node, corev1.NodeReady); c != nil && c.Status == corev1.ConditionUnknown {
+			return filter.Filter(pod, ctx)
+		}
+		return drain.Verdict{}
+	})
+}
+
+// skipRunningDaemonSetPods looks for the owner in apps/v1, whatever its group.
+func skipRunningDaemonSetPods(pod *corev1.Pod, ctx drain.Context) drain.Verdict {
+	owner := daemonSetOf(pod)
+	if owner == nil || finished(pod) || missing(ctx, drain.KindDaemonSet, pod.Namespace, owner.Name) {
+		return drain.Verdict{}
+	}
+	return skip(drain.RuleDaemonSet, "DaemonSet "+owner.Name+" would put it back")
+}
+
+func drainLabel(pod *corev1.Pod, _ drain.Context) drain.Verdict {
+	value := pod.Labels[capiDrainLabel]
+	var decision drain.Decision
+	switch {
+	case strings.EqualFold(value, "skip"):
+		decision = drain.Skip
+	case strings.EqualFold(strings.Replace(value, "-", "", 1), "waitcompleted"):
+		decision = drain.WaitCompleted
+	default:
+		return drain.Verdict{}
+	}
+	return drain.Verdict{Decision: decision, Rule: RuleDrainLabel, Reason: "it has the label " + capiDrainLabel + "=" + value}
+}
