@@ -1,0 +1,140 @@
+package lifecycle
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// CreationPhase is a stage of a machine's creation.
+type CreationPhase string
+
+// The phases, in order.
+const (
+	CreatingInstance       CreationPhase = "CreatingInstance"
+	WaitingForRegistration CreationPhase = "WaitingForRegistration"
+	WaitingForReady        CreationPhase = "WaitingForReady"
+	Running                CreationPhase = "Running"
+)
+
+// The reasons of [CreationPolicy], besides ReasonReady, ReasonInstanceGone,
+// ReasonInstanceStopped and ReasonUnconfirmed.
+const (
+	// ReasonInProgress means that the phase is within its time.
+	ReasonInProgress Reason = "InProgress"
+	// ReasonProviderFailed means that the provider refused or failed to create the instance.
+	ReasonProviderFailed Reason = "ProviderFailed"
+	// ReasonInstanceTimeout means that it reported neither an instance nor an error in time.
+	ReasonInstanceTimeout Reason = "InstanceTimeout"
+	// ReasonRegistrationTimeout means that the instance was created and no node registered in time.
+	ReasonRegistrationTimeout Reason = "RegistrationTimeout"
+	// ReasonReadyTimeout means that the node registered and was not Ready in time.
+	ReasonReadyTimeout Reason = "ReadyTimeout"
+	// ReasonNameCollision means that an earlier node holds the name.
+	ReasonNameCollision Reason = "NameCollision"
+)
+
+// CreationPolicy has a timeout for each phase, counted from the start of that
+// phase. Each defaults to ten minutes.
+type CreationPolicy struct {
+	InstanceTimeout, RegistrationTimeout, ReadyTimeout time.Duration
+}
+
+// CreationFacts is what is known of a machine that is being created.
+type CreationFacts struct {
+	Machine Machine
+	// Started is when the machine was created, and InstanceCreated when the provider
+	// reported its instance, or zero if it has not. No timeout counts from a zero time.
+	Started, InstanceCreated time.Time
+	// ProviderError is the text of the last failure to create the instance.
+	ProviderError string
+	Instance      InstanceState
+	// Node is the node with the machine's node name or providerID. Nil means that
+	// there is none only if NodeRead is set, which a cache miss does not justify.
+	Node     *corev1.Node
+	NodeRead bool
+}
+
+// CreationStatus is where a creation stands.
+type CreationStatus struct {
+	Phase  CreationPhase
+	Reason Reason
+	// Message is for people. It does not change merely because time passes.
+	Message string
+	// Deadline is when Phase times out, and TimedOut tells that it has.
+	Deadline time.Time
+	TimedOut bool
+}
+
+// Status describes a creation. It has no memory, so stop asking once it is
+// Running: a node that fails later would be WaitingForReady again.
+func (p CreationPolicy) Status(facts CreationFacts, now time.Time) CreationStatus {
+	node, m := facts.Node, facts.Machine
+	// A node that is older than the machine is not its own by name alone.
+	if m.Matches(node) && (m.identifies(node) || !node.CreationTimestamp.Time.Before(facts.Started.Truncate(time.Second))) {
+		ready, since := readiness(node)
+		if ready {
+			return CreationStatus{Phase: Running, Reason: ReasonReady, Message: "node " + node.Name + " is Ready"}
+		}
+		if !node.CreationTimestamp.IsZero() {
+			since = node.CreationTimestamp.Time
+		}
+		s := begin(WaitingForReady, since, p.ReadyTimeout, now)
+		if s.TimedOut {
+			return s.with(ReasonReadyTimeout, "node %s registered, but was not Ready by %s; check its kubelet and network plugin", node.Name, stamp(s.Deadline))
+		}
+		return s.with(ReasonInProgress, "node %s registered; waiting for it to be Ready", node.Name)
+	}
+	if facts.InstanceCreated.IsZero() && !facts.Instance.exists() {
+		return p.creating(facts, now)
+	}
+	return p.registering(facts, now)
+}
+
+func (p CreationPolicy) creating(facts CreationFacts, now time.Time) CreationStatus {
+	s := begin(CreatingInstance, facts.Started, p.InstanceTimeout, now)
+	switch {
+	case facts.ProviderError != "":
+		return s.with(ReasonProviderFailed, "the provider failed to create the instance: %s", facts.ProviderError)
+	case s.TimedOut:
+		return s.with(ReasonInstanceTimeout, "the provider had not created the instance by %s", stamp(s.Deadline))
+	}
+	return s.with(ReasonInProgress, "creating the instance")
+}
+
+func (p CreationPolicy) registering(facts CreationFacts, now time.Time) CreationStatus {
+	s := begin(WaitingForRegistration, cmp.Or(facts.InstanceCreated.UTC(), facts.Started), p.RegistrationTimeout, now)
+	switch {
+	case facts.Node != nil && facts.Node.Name == facts.Machine.NodeName:
+		return s.with(ReasonNameCollision, "the instance was created, but the name %s is held by the node of another instance (providerID %q)", facts.Node.Name, facts.Node.Spec.ProviderID)
+	case !s.TimedOut:
+		// "Gone" means little yet: providers are slow to list a new instance.
+		return s.with(ReasonInProgress, "the instance was created; waiting for its node to register")
+	case !facts.NodeRead:
+		s.TimedOut = false
+		return s.with(ReasonUnconfirmed, "the instance was created; whether its node has registered is unknown")
+	case facts.Instance == InstanceGone:
+		return s.with(ReasonInstanceGone, "the instance was created, and was gone before its node registered")
+	case facts.Instance == InstanceStopped:
+		return s.with(ReasonInstanceStopped, "the instance was created, and stopped before its node registered")
+	}
+	return s.with(ReasonRegistrationTimeout, "the instance was created, but no node registered by %s; check its bootstrap log and its route to the API server", stamp(s.Deadline))
+}
+
+func begin(phase CreationPhase, since time.Time, timeout time.Duration, now time.Time) CreationStatus {
+	if since.IsZero() {
+		return CreationStatus{Phase: phase}
+	}
+	if timeout <= 0 {
+		timeout = 10 * time.Minute
+	}
+	deadline := since.Add(timeout).UTC()
+	return CreationStatus{Phase: phase, Deadline: deadline, TimedOut: !now.Before(deadline)}
+}
+
+func (s CreationStatus) with(reason Reason, format string, args ...any) CreationStatus {
+	s.Reason, s.Message = reason, fmt.Sprintf(format, args...)
+	return s
+}

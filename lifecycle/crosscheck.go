@@ -1,0 +1,96 @@
+package lifecycle
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// CrossCheck says how a provider is tested before it is believed. One that looks
+// in the wrong region or account calls every instance gone, so it is first asked
+// about up to three Ready nodes: those most like the node in question.
+type CrossCheck string
+
+const (
+	// CrossCheckOn disbelieves a provider that calls one of them gone or stopped.
+	CrossCheckOn CrossCheck = ""
+	// CrossCheckStrict also needs it to call one of them running. So nothing is
+	// deleted while no node is Ready.
+	CrossCheckStrict CrossCheck = "Strict"
+	// CrossCheckOff asks about no other node.
+	CrossCheckOff CrossCheck = "Off"
+)
+
+const maxWitnesses = 3
+
+func (p DeadNodePolicy) crossCheck(node *corev1.Node, facts Facts) (Decision, bool) {
+	if facts.NoProvider || p.CrossCheck == CrossCheckOff {
+		return Decision{}, false
+	}
+	vouched := false
+	for _, witness := range witnesses(node, facts.Nodes) {
+		switch state, asked := facts.Instances[witness.Name]; {
+		case !asked:
+			return needInstance(witness), true
+		case state == InstanceGone || state == InstanceStopped:
+			return decide(NoAction, ReasonProviderDoubtful,
+				"the provider is not believed, as it also calls the Ready node %s %s; check its region and account, or if that node is not its own: kubectl annotate node %[1]s %[3]s=true",
+				witness.Name, state, KeepAnnotation), true
+		case state == InstanceRunning:
+			vouched = true
+		}
+	}
+	if p.CrossCheck == CrossCheckStrict && !vouched {
+		return decide(NoAction, ReasonProviderDoubtful, "the provider is not believed until it calls a Ready node running"), true
+	}
+	return Decision{}, false
+}
+
+// witnesses picks among the Ready nodes that are most like node. Lesser ones do
+// not fill the list up, as they may well be another provider's.
+func witnesses(node *corev1.Node, all []*corev1.Node) []*corev1.Node {
+	var picked []*corev1.Node
+	best := 0
+	for _, other := range all {
+		if other.Name == node.Name || !isReady(other) || isKept(other) || other.DeletionTimestamp != nil {
+			continue
+		}
+		switch score := likeness(node, other); {
+		case score > best:
+			best, picked = score, []*corev1.Node{other}
+		case score == best:
+			picked = append(picked, other)
+		}
+	}
+	// The oldest go first: the provider may not see the newest yet.
+	slices.SortFunc(picked, func(a, b *corev1.Node) int {
+		if order := a.CreationTimestamp.Compare(b.CreationTimestamp.Time); order != 0 {
+			return order
+		}
+		return strings.Compare(a.Name, b.Name)
+	})
+	return picked[:min(len(picked), maxWitnesses)]
+}
+
+func likeness(a, b *corev1.Node) (score int) {
+	for _, same := range []bool{ // weightiest first
+		providerName(a) == providerName(b),
+		a.Labels[corev1.LabelTopologyRegion] == b.Labels[corev1.LabelTopologyRegion],
+		a.Labels[corev1.LabelTopologyZone] == b.Labels[corev1.LabelTopologyZone],
+		isControlPlane(a) == isControlPlane(b),
+	} {
+		score *= 2
+		if same {
+			score++
+		}
+	}
+	return score
+}
+
+func providerName(node *corev1.Node) string {
+	if name, _, found := strings.Cut(node.Spec.ProviderID, "://"); found {
+		return name
+	}
+	return ""
+}

@@ -1,0 +1,197 @@
+package lifecycle
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// PhaseRule tunes one phase. The zero PhaseRule runs it for as long as it takes.
+type PhaseRule struct {
+	Skip bool
+	// Timeout counts from the start of the phase. The sequence then goes on.
+	Timeout time.Duration
+}
+
+// DeletionPolicy has a rule for each phase. It may change while a deletion runs,
+// so a host can derive it from the machine's annotations on each pass.
+type DeletionPolicy struct {
+	PreDrainHooks PhaseRule
+	// Cordon is also done by Drain and VolumeWait. All three are skipped when
+	// there is no node, or its instance is gone.
+	Cordon, Drain, VolumeWait PhaseRule
+	PreTerminateHooks         PhaseRule
+	// DeleteInstance is never given up: its Timeout only sets DeletionPlan.Overdue.
+	DeleteInstance PhaseRule
+	// If DeleteNode times out, the finalizer stays, and with it the means to
+	// delete the node as an orphan later.
+	DeleteNode, ReleaseFinalizer PhaseRule
+}
+
+func (p DeletionPolicy) rule(phase Phase) PhaseRule {
+	return []PhaseRule{p.PreDrainHooks, p.Cordon, p.Drain, p.VolumeWait, p.PreTerminateHooks,
+		p.DeleteInstance, p.DeleteNode, p.ReleaseFinalizer, {}}[phase.index()]
+}
+
+// Validate reports a setting that makes no sense.
+func (p DeletionPolicy) Validate() error {
+	for _, phase := range phases() {
+		if p.rule(phase).Timeout < 0 {
+			return fmt.Errorf("lifecycle: the timeout of phase %s is negative", phase)
+		}
+	}
+	return nil
+}
+
+// DeletionFacts is what is known of a machine that is being deleted.
+type DeletionFacts struct {
+	Machine Machine
+	// PreDrainHooks and PreTerminateHooks name the hooks that are still set.
+	PreDrainHooks, PreTerminateHooks []string
+	Instance                         InstanceState
+	// Node is what an uncached read found, and NodeRead tells that it succeeded.
+	Node     *corev1.Node
+	NodeRead bool
+}
+
+// DeletionPlan is where a deletion stands.
+type DeletionPlan struct {
+	Phase Phase
+	// Act asks the caller to do the work of Phase now, and once that is done to
+	// plan again with State.End. Otherwise there is only waiting.
+	Act bool
+	// Message is for people. It does not change merely because time passes.
+	Message string
+	// Node is the machine's node, or nil if it has none or that is not known.
+	Node *corev1.Node
+	// Collision means that the node of that name is another's, and is left alone.
+	Collision bool
+	// Deadline is when Phase times out, or zero if it never does.
+	Deadline time.Time
+	// Overdue means that PhaseDeleteInstance has passed its Deadline.
+	Overdue bool
+	// State replaces the one that was passed in. Store it before acting on
+	// PhaseDeleteInstance, so that no crash can lead back to the drain.
+	State DeletionState
+}
+
+// Plan ends each phase that is skipped, timed out or has nothing to wait for, and
+// returns the first that remains. It never goes back to an earlier one.
+func (p DeletionPolicy) Plan(facts DeletionFacts, state DeletionState, now time.Time) DeletionPlan {
+	if state.Phase() == "" || state.s.MachineUID != facts.Machine.UID {
+		state = DeletionState{deletionV1{MachineUID: facts.Machine.UID}}.End("", now)
+	}
+	state.s.InstanceGone = facts.Instance == InstanceGone || state.s.InstanceGone && !facts.Instance.exists()
+	if !facts.NodeRead {
+		facts.Node = nil
+	}
+	collision := facts.Node != nil && !state.owns(facts.Machine, facts.Node)
+	if collision {
+		facts.Node = nil
+	} else if facts.Node != nil {
+		state.s.NodeUID = facts.Node.UID
+	}
+
+	for {
+		plan := DeletionPlan{Phase: state.Phase(), Node: facts.Node, Collision: collision, State: state}
+		rule := p.rule(plan.Phase)
+		if rule.Timeout > 0 {
+			plan.Deadline = state.current().Started.Add(rule.Timeout)
+		}
+		late := rule.Timeout > 0 && !now.Before(plan.Deadline)
+		outcome := plan.assess(facts)
+		switch {
+		case rule.Skip:
+			outcome = Skipped
+		case late && plan.Phase == PhaseDeleteInstance:
+			plan.Overdue = true
+			plan.Message += ", which was due by " + stamp(plan.Deadline)
+		case late && outcome == "":
+			outcome = TimedOut
+		}
+		if outcome == "" {
+			if collision {
+				plan.Message += "; the node of its name belongs to another instance, and is left alone"
+			}
+			return plan
+		}
+		state = state.End(outcome, now)
+	}
+}
+
+// owns is stricter than Machine.Matches: once this deletion has seen a node, or
+// has removed the instance, a name or a providerID may have been reused.
+func (s DeletionState) owns(m Machine, node *corev1.Node) bool {
+	removed := s.Phase().index() > PhaseDeleteInstance.index()
+	switch {
+	case !m.Matches(node):
+		return false
+	case node.UID == s.s.NodeUID || node.UID == m.NodeUID:
+		return true
+	case m.identifies(node):
+		return !removed || !isReady(node)
+	}
+	return s.s.NodeUID == "" && !removed
+}
+
+// assess returns how the phase has ended. If it has not, it sets Act and Message.
+func (plan *DeletionPlan) assess(facts DeletionFacts) Outcome {
+	switch plan.Phase {
+	case PhasePreDrainHooks:
+		return plan.awaitHooks("pre-drain", facts.PreDrainHooks)
+	case PhasePreTerminateHooks:
+		return plan.awaitHooks("pre-terminate", facts.PreTerminateHooks)
+	case PhaseDeleteInstance:
+		return plan.act("deleting the instance")
+	case PhaseDone:
+		plan.Message = "the deletion is done"
+		return ""
+	}
+
+	node := facts.Node
+	switch {
+	case !facts.NodeRead:
+		plan.Message = "waiting until the node can be read"
+		return ""
+	case node == nil && plan.Phase == PhaseDeleteNode && plan.State.s.NodeUID != "":
+		return Completed
+	case node == nil:
+		return Skipped
+	case plan.Phase == PhaseDeleteNode && node.DeletionTimestamp != nil:
+		return Completed
+	case plan.Phase == PhaseDeleteNode:
+		return plan.act("deleting node " + node.Name)
+	case plan.Phase == PhaseReleaseFinalizer:
+		if node.DeletionTimestamp == nil && plan.State.s.Phases[PhaseDeleteNode.index()].Outcome == TimedOut {
+			return Skipped
+		}
+		return plan.act("releasing node " + node.Name)
+	case plan.State.s.InstanceGone && isReady(node):
+		// Either the node's status lags, or the provider looks in the wrong place.
+		plan.Message = "the provider calls the instance gone while node " + node.Name + " is Ready; waiting until they agree"
+		return ""
+	case plan.State.s.InstanceGone:
+		return Skipped
+	case plan.Phase == PhaseCordon:
+		return plan.act("cordoning node " + node.Name)
+	case plan.Phase == PhaseDrain:
+		return plan.act("draining node " + node.Name)
+	}
+	return plan.act("waiting for volumes to leave node " + node.Name)
+}
+
+func (plan *DeletionPlan) act(message string) Outcome {
+	plan.Act, plan.Message = true, message
+	return ""
+}
+
+func (plan *DeletionPlan) awaitHooks(kind string, hooks []string) Outcome {
+	if len(hooks) == 0 {
+		return Completed
+	}
+	plan.Message = "waiting for the " + kind + " hooks " + strings.Join(slices.Sorted(slices.Values(hooks)), ", ")
+	return ""
+}

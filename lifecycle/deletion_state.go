@@ -1,0 +1,117 @@
+package lifecycle
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Phase is a stage of a machine's deletion.
+type Phase string
+
+// The phases, in order.
+const (
+	PhasePreDrainHooks     Phase = "PreDrainHooks"
+	PhaseCordon            Phase = "Cordon"
+	PhaseDrain             Phase = "Drain"
+	PhaseVolumeWait        Phase = "VolumeWait"
+	PhasePreTerminateHooks Phase = "PreTerminateHooks"
+	PhaseDeleteInstance    Phase = "DeleteInstance"
+	PhaseDeleteNode        Phase = "DeleteNode"
+	PhaseReleaseFinalizer  Phase = "ReleaseFinalizer"
+	// PhaseDone means that the host may release its own finalizer on the machine.
+	PhaseDone Phase = "Done"
+)
+
+func phases() []Phase {
+	return []Phase{PhasePreDrainHooks, PhaseCordon, PhaseDrain, PhaseVolumeWait, PhasePreTerminateHooks,
+		PhaseDeleteInstance, PhaseDeleteNode, PhaseReleaseFinalizer, PhaseDone}
+}
+
+func (p Phase) index() int { return slices.Index(phases(), p) }
+
+// Outcome is how a phase ended.
+type Outcome string
+
+const (
+	// Completed means that the phase did its work.
+	Completed Outcome = "Completed"
+	// Skipped means that its rule said so, or that there was nothing to work on.
+	Skipped Outcome = "Skipped"
+	// TimedOut means that the sequence went on with the work undone.
+	TimedOut Outcome = "TimedOut"
+)
+
+// PhaseRecord is one phase that has begun.
+type PhaseRecord struct {
+	Phase   Phase     `json:"phase"`
+	Started time.Time `json:"started"`
+	// Outcome is empty for the current phase.
+	Outcome Outcome `json:"outcome,omitempty"`
+}
+
+// DeletionState is all the memory of one deletion. It is a value that no method
+// changes, and it encodes as versioned JSON of under a kilobyte. The zero
+// DeletionState, or that of another machine, starts a new deletion.
+type DeletionState struct {
+	s deletionV1
+}
+
+type deletionV1 struct {
+	Version    int       `json:"version"`
+	MachineUID types.UID `json:"machineUID,omitempty"`
+	NodeUID    types.UID `json:"nodeUID,omitempty"`
+	// InstanceGone is the provider's last answer that was not unknown.
+	InstanceGone bool          `json:"instanceGone,omitempty"`
+	Phases       []PhaseRecord `json:"phases,omitempty"`
+}
+
+// Phase returns the current phase, which is empty before the first plan.
+func (s DeletionState) Phase() Phase { return s.current().Phase }
+
+// Phases returns those that have begun, in order. The last is the current one.
+func (s DeletionState) Phases() []PhaseRecord { return slices.Clone(s.s.Phases) }
+
+func (s DeletionState) current() PhaseRecord {
+	if len(s.s.Phases) == 0 {
+		return PhaseRecord{}
+	}
+	return s.s.Phases[len(s.s.Phases)-1]
+}
+
+// End returns the state with the current phase ended and the next begun.
+func (s DeletionState) End(outcome Outcome, now time.Time) DeletionState {
+	n := len(s.s.Phases)
+	if s.Phase() == PhaseDone {
+		return s
+	}
+	s.s.Phases = append(s.Phases(), PhaseRecord{Phase: phases()[n], Started: now.UTC()})
+	if n > 0 {
+		s.s.Phases[n-1].Outcome = outcome
+	}
+	return s
+}
+
+// MarshalJSON writes the current version of the format.
+func (s DeletionState) MarshalJSON() ([]byte, error) {
+	s.s.Version = formatVersion
+	return json.Marshal(s.s)
+}
+
+// UnmarshalJSON leaves s unchanged on error. See [ErrVersion].
+func (s *DeletionState) UnmarshalJSON(data []byte) error {
+	v1, err := decode[deletionV1]("deletion state", data)
+	if err != nil {
+		return err
+	}
+	for i, record := range v1.Phases {
+		if record.Phase.index() != i || record.Started.IsZero() {
+			return fmt.Errorf("malformed deletion state: phase %q is unknown, out of order or has no start", record.Phase)
+		}
+	}
+	s.s = v1
+	return nil
+}

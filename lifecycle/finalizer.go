@@ -1,0 +1,109 @@
+package lifecycle
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// DefaultFinalizer is the node finalizer of a host that names none. It also
+// marks the node as that host's, so two hosts in one cluster need two names.
+const DefaultFinalizer = "drainkit.io/node"
+
+// NodeFinalizerPolicy decides what becomes of a node and of the host's finalizer
+// on it. It must be pure. Unless facts.MachinesConfirmed is set, a missing
+// machine is only a cache miss, and the answer to that is ReadMachines.
+type NodeFinalizerPolicy interface {
+	Decide(node *corev1.Node, finalizer string, facts Facts, now time.Time) Decision
+}
+
+// NodeFinalizerPolicyFunc adapts a function to NodeFinalizerPolicy.
+type NodeFinalizerPolicyFunc func(node *corev1.Node, finalizer string, facts Facts, now time.Time) Decision
+
+// Decide calls f.
+func (f NodeFinalizerPolicyFunc) Decide(node *corev1.Node, finalizer string, facts Facts, now time.Time) Decision {
+	return f(node, finalizer, facts, now)
+}
+
+// FinalizerPolicy is the default NodeFinalizerPolicy; its zero value is ready.
+//
+// The finalizer is the only record that a node was ours. So an orphan is deleted
+// first and released second, and a crash in between loses nothing.
+type FinalizerPolicy struct {
+	// KeepMachine releases a node that someone deleted, and leaves its machine.
+	// By default the machine is deleted, and the node waits for that.
+	KeepMachine bool
+	// Brake counts the nodes that have the finalizer and no machine.
+	Brake Brake
+}
+
+// Validate reports a setting that makes no sense.
+func (p FinalizerPolicy) Validate() error { return p.Brake.validate() }
+
+// Decide implements NodeFinalizerPolicy.
+func (p FinalizerPolicy) Decide(node *corev1.Node, finalizer string, facts Facts, _ time.Time) Decision {
+	matches, collisions := facts.machinesOf(node)
+	held := slices.Contains(node.Finalizers, finalizer)
+	var d Decision
+	switch {
+	case !held && node.DeletionTimestamp != nil:
+		d = terminating(node)
+	case len(matches) > 1:
+		d = decide(NoAction, ReasonSeveralMachines, "the node is left alone until only one of the machines %v matches it", matches)
+	case len(matches) == 1:
+		d = p.withMachine(node, held, matches[0], facts)
+		d.Machine = &matches[0]
+	case !held:
+		d = decide(NoAction, ReasonNotManaged, "the node is left alone: it has neither a machine nor the finalizer %s", finalizer)
+	default:
+		d = p.orphan(node, finalizer, facts)
+	}
+	if d.Collisions = collisions; len(collisions) > 0 {
+		d.Message += fmt.Sprintf("; the machines %v use its name for another node", collisions)
+	}
+	return d
+}
+
+func needMachines() Decision {
+	return decide(ReadMachines, ReasonUnconfirmed, "the node stays as it is until the machines have been read from no cache")
+}
+
+func (p FinalizerPolicy) withMachine(node *corev1.Node, held bool, m Machine, facts Facts) Decision {
+	switch {
+	case m.Deleting:
+		return decide(NoAction, ReasonMachineDeleting, "the node goes with machine %s, which is being deleted", m)
+	case held && node.DeletionTimestamp == nil:
+		return decide(NoAction, ReasonManaged, "the node stays as long as machine %s", m)
+	case !facts.MachinesConfirmed && (held || !m.identifies(node)):
+		// A cached machine may be long gone, and its name now a stranger's.
+		return needMachines()
+	case !held:
+		return decide(AddFinalizer, ReasonManaged, "the node belongs to machine %s", m)
+	case p.KeepMachine:
+		return decide(ReleaseFinalizer, ReasonNodeDeleted, "the node was deleted, and machine %s stays", m)
+	}
+	return decide(DeleteMachine, ReasonNodeDeleted, "the node was deleted, so machine %s goes too", m)
+}
+
+func (p FinalizerPolicy) orphan(node *corev1.Node, finalizer string, facts Facts) Decision {
+	switch {
+	case !facts.MachinesConfirmed:
+		return needMachines()
+	case node.DeletionTimestamp != nil:
+		return decide(ReleaseFinalizer, ReasonMachineGone, "the node is deleted and has no machine")
+	case isKept(node):
+		return optedOut()
+	case len(facts.Nodes) == 0:
+		return needNodes()
+	}
+	// A host that lists machines in the wrong place finds none at all.
+	d, holds := p.Brake.check(node, facts.Nodes, "have lost their machine", func(n *corev1.Node) bool {
+		return slices.Contains(n.Finalizers, finalizer) && !slices.ContainsFunc(facts.Machines, func(m Machine) bool { return m.Matches(n) })
+	})
+	if holds {
+		return d
+	}
+	return decide(DeleteNode, ReasonMachineGone, "the node's machine no longer exists")
+}

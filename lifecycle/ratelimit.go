@@ -1,0 +1,63 @@
+package lifecycle
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// RateLimit allows at most Deletions of dead nodes in any span of Per. The
+// defaults are ten in ten minutes.
+type RateLimit struct {
+	Deletions int
+	Per       time.Duration
+}
+
+// History lists the recent deletions for a RateLimit. It encodes as versioned
+// JSON, and the zero History has none.
+type History struct {
+	deletions []pastDeletion
+}
+
+type pastDeletion struct {
+	Node string    `json:"node"`
+	UID  types.UID `json:"uid,omitempty"`
+	At   time.Time `json:"at"`
+}
+
+// admit returns the history with node in it, or else the time when there is room.
+// An earlier try on the same node is replaced, so retries cost nothing.
+func (l RateLimit) admit(h History, node *corev1.Node, now time.Time) (History, time.Time) {
+	limit, per := max(1, cmp.Or(l.Deletions, 10)), cmp.Or(l.Per, 10*time.Minute)
+	recent := slices.DeleteFunc(slices.Clone(h.deletions), func(d pastDeletion) bool {
+		return now.Sub(d.At) >= per || d.Node == node.Name && d.UID == node.UID
+	})
+	slices.SortStableFunc(recent, func(a, b pastDeletion) int { return a.At.Compare(b.At) })
+	if len(recent) >= limit {
+		return h, recent[len(recent)-limit].At.Add(per)
+	}
+	return History{append(recent, pastDeletion{node.Name, node.UID, now.UTC()})}, now
+}
+
+type historyV1 struct {
+	Version   int            `json:"version"`
+	Deletions []pastDeletion `json:"deletions,omitempty"`
+}
+
+// MarshalJSON writes the current version of the format.
+func (h History) MarshalJSON() ([]byte, error) {
+	return json.Marshal(historyV1{formatVersion, h.deletions})
+}
+
+// UnmarshalJSON leaves h unchanged on error. See [ErrVersion].
+func (h *History) UnmarshalJSON(data []byte) error {
+	v1, err := decode[historyV1]("deletion history", data)
+	if err == nil {
+		h.deletions = v1.Deletions
+	}
+	return err
+}

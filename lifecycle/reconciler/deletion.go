@@ -1,0 +1,183 @@
+package reconciler
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/drain/drainer"
+	"github.com/drainkit/drainkit/lifecycle"
+)
+
+// Deletion describes a machine that is being deleted, as it is now.
+type Deletion struct {
+	Machine lifecycle.Machine
+	// State is the DeletionResult.State that the host last stored, or nothing.
+	State  []byte
+	Policy lifecycle.DeletionPolicy
+	// PreDrainHooks and PreTerminateHooks name the hooks that are still set.
+	PreDrainHooks, PreTerminateHooks []string
+	// Drainer sets up the drain. Its Client, Cache, Clock and NodeUID are filled
+	// in. A deadline in its Policy ends the phase as TimedOut, and a Timeout there
+	// counts from the start of the phase.
+	Drainer drainer.Config
+	// Instance is optional. If it is gone, the node is not drained.
+	Instance lifecycle.InstanceState
+	// DeleteInstance starts or continues the instance's deletion, without waiting.
+	// It is called on each pass until it answers gone, and at least once.
+	DeleteInstance func(ctx context.Context) (gone bool, err error)
+}
+
+// DeletionResult is the outcome of one StepDeletion. It is valid even with an error.
+type DeletionResult struct {
+	// Plan tells the phase, with a message for a condition. At lifecycle.PhaseDone
+	// the host releases its finalizer on the machine.
+	Plan lifecycle.DeletionPlan
+	// Drain is the drain's plan, if this pass made one.
+	Drain *drain.Plan
+	// State is Plan.State as JSON. The host stores it, even after an error, and
+	// never over a newer one. It changes only when the deletion moves.
+	State []byte
+	// RequeueAfter is positive until the deletion is done.
+	RequeueAfter time.Duration
+}
+
+// StepDeletion takes a machine's deletion as far as it can go without waiting.
+// It deletes the instance only when given a State that has reached that phase, so
+// no crash leads back to the drain. Timeouts run even if the cluster is unreachable.
+func (r *Reconciler) StepDeletion(ctx context.Context, d Deletion) (DeletionResult, error) {
+	s := sequence{Reconciler: r, Deletion: d}
+	s.result = DeletionResult{State: d.State, RequeueAfter: retryInterval}
+	state, err := s.load()
+	if err == nil {
+		err = s.run(ctx, state)
+		err = errors.Join(err, s.conclude(state))
+	}
+	if err != nil {
+		err = fmt.Errorf("delete machine %s: %w", d.Machine, err)
+	}
+	return s.result, err
+}
+
+// sequence is the state of one call to StepDeletion.
+type sequence struct {
+	*Reconciler
+	Deletion
+	result DeletionResult
+}
+
+func (s *sequence) load() (state lifecycle.DeletionState, err error) {
+	switch {
+	case s.config.DryRun:
+		return state, errors.New("a deletion has no dry run")
+	case s.DeleteInstance == nil && !s.Policy.DeleteInstance.Skip:
+		return state, errors.New("DeleteInstance is nil, and its phase is not skipped")
+	case len(s.State) > 0:
+		err = state.UnmarshalJSON(s.State)
+	}
+	return state, errors.Join(err, s.Policy.Validate(), s.Drainer.Policy.Validate())
+}
+
+func (s *sequence) run(ctx context.Context, state lifecycle.DeletionState) error {
+	facts := lifecycle.DeletionFacts{Machine: s.Machine, Instance: s.Instance,
+		PreDrainHooks: s.PreDrainHooks, PreTerminateHooks: s.PreTerminateHooks}
+	stored := state
+	for conflicts := 0; ; {
+		node, readErr := s.findNode(ctx)
+		facts.Node, facts.NodeRead = node, readErr == nil
+		plan := s.Policy.Plan(facts, state, s.config.Clock.Now())
+		s.result.Plan, state = plan, plan.State
+		switch {
+		case plan.Phase == lifecycle.PhaseDone:
+			return nil
+		case !plan.Act:
+			return readErr
+		case plan.Phase == lifecycle.PhaseDeleteInstance && !slices.EqualFunc(stored.Phases(), state.Phases(), sameRecord):
+			s.result.RequeueAfter = soon
+			return nil
+		}
+		outcome, err := s.act(ctx, plan)
+		if plan.Phase != lifecycle.PhaseDeleteInstance && nodeChanged(err) && conflicts < maxRounds {
+			conflicts++
+			continue
+		}
+		if err != nil || outcome == "" {
+			return err
+		}
+		state = state.End(outcome, s.config.Clock.Now())
+	}
+}
+
+func sameRecord(a, b lifecycle.PhaseRecord) bool {
+	return a.Phase == b.Phase && a.Started.Equal(b.Started)
+}
+
+func nodeChanged(err error) bool {
+	return apierrors.IsConflict(err) || apierrors.IsNotFound(err) || errors.Is(err, drain.ErrUnknownNode)
+}
+
+// findNode falls back on a list for a node that registered unknown to the host.
+func (s *sequence) findNode(ctx context.Context) (*corev1.Node, error) {
+	m := s.Machine
+	if m.NodeName != "" {
+		return readNode(ctx, s.config.Client, m.NodeName)
+	}
+	if m.ProviderID == "" && m.NodeUID == "" {
+		return nil, nil
+	}
+	nodes, err := s.listNodes(ctx)
+	nodes = slices.DeleteFunc(nodes, func(n *corev1.Node) bool { return !m.Matches(n) })
+	switch len(nodes) {
+	case 0:
+		return nil, err
+	case 1:
+		return nodes[0], nil
+	}
+	return nil, fmt.Errorf("%d nodes match the machine; set its NodeName", len(nodes))
+}
+
+// act does the work of a phase, and returns its outcome if it has ended.
+func (s *sequence) act(ctx context.Context, plan lifecycle.DeletionPlan) (lifecycle.Outcome, error) {
+	switch plan.Phase {
+	case lifecycle.PhaseCordon, lifecycle.PhaseDrain, lifecycle.PhaseVolumeWait:
+		return s.drain(ctx, plan)
+	case lifecycle.PhaseDeleteInstance:
+		if gone, err := s.DeleteInstance(ctx); err != nil || !gone {
+			return "", err
+		}
+		return lifecycle.Completed, nil
+	case lifecycle.PhaseDeleteNode:
+		return lifecycle.Completed, s.deleteNode(ctx, plan.Node)
+	case lifecycle.PhaseReleaseFinalizer:
+		return lifecycle.Completed, s.release(ctx, plan.Node)
+	}
+	return "", fmt.Errorf("cannot carry out the phase %q", plan.Phase)
+}
+
+// conclude encodes the state, and announces the phases that ended since before.
+func (s *sequence) conclude(before lifecycle.DeletionState) error {
+	plan := s.result.Plan
+	known := before.Phases()
+	for i, record := range plan.State.Phases() {
+		if announced := i+1 < len(known) && sameRecord(known[i], record); record.Outcome != "" && !announced {
+			s.config.OnEvent(Event{Kind: PhaseEnded, Node: s.Machine.NodeName, Machine: s.Machine, Phase: record})
+		}
+	}
+	switch {
+	case plan.Phase == lifecycle.PhaseDone:
+		s.result.RequeueAfter = 0
+	case !plan.Deadline.IsZero() && !plan.Overdue:
+		s.result.RequeueAfter = min(s.result.RequeueAfter, max(soon, plan.Deadline.Sub(s.config.Clock.Now())))
+	}
+	data, err := plan.State.MarshalJSON()
+	if err == nil {
+		s.result.State = data
+	}
+	return err
+}

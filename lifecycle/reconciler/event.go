@@ -1,0 +1,29 @@
+package reconciler
+
+import "github.com/drainkit/drainkit/lifecycle"
+
+// EventKind says what an [Event] reports. Later releases may add kinds.
+type EventKind string
+
+const (
+	// Applied means that the write of Decision succeeded.
+	Applied EventKind = "Applied"
+	// Failed means that the write of Decision failed with Err.
+	Failed EventKind = "Failed"
+	// InstanceUnknown means that asking the provider about Node failed with Err.
+	InstanceUnknown EventKind = "InstanceUnknown"
+	// PhaseEnded means that a phase of Machine's deletion ended. It is repeated
+	// if the host loses the state.
+	PhaseEnded EventKind = "PhaseEnded"
+)
+
+// Event is something that a host may turn into a log line, a Kubernetes Event or
+// a metric. Kind tells which fields are set.
+type Event struct {
+	Kind     EventKind
+	Node     string
+	Decision lifecycle.Decision
+	Machine  lifecycle.Machine
+	Phase    lifecycle.PhaseRecord
+	Err      error
+}
