@@ -18,6 +18,8 @@ var errNoKubeconfig = errors.New("no kubeconfig found: pass --kubeconfig, set KU
 type connection struct {
 	kubeconfig string
 	overrides  clientcmd.ConfigOverrides
+	// clientset, if set, is used in place of the flags.
+	clientset kubernetes.Interface
 }
 
 func (c *connection) addFlags(flags *pflag.FlagSet) {
@@ -53,6 +55,9 @@ func (c *connection) restConfig() (*rest.Config, error) {
 
 // client dials nothing until it is used.
 func (c *connection) client() (kubernetes.Interface, error) {
+	if c.clientset != nil {
+		return c.clientset, nil
+	}
 	config, err := c.restConfig()
 	if err != nil {
 		return nil, err

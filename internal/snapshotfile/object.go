@@ -38,6 +38,8 @@ var kinds = map[string]kind{
 	"PersistentVolumeClaim":          {"", true, func() object { return &corev1.PersistentVolumeClaim{} }},
 	"PersistentVolume":               {"", false, func() object { return &corev1.PersistentVolume{} }},
 	"DaemonSet":                      {appsv1.GroupName, true, func() object { return &appsv1.DaemonSet{} }},
+	"ReplicaSet":                     {appsv1.GroupName, true, func() object { return &appsv1.ReplicaSet{} }},
+	"StatefulSet":                    {appsv1.GroupName, true, func() object { return &appsv1.StatefulSet{} }},
 	"PodDisruptionBudget":            {policyv1.GroupName, true, func() object { return &policyv1.PodDisruptionBudget{} }},
 	"VolumeAttachment":               {storagev1.GroupName, false, func() object { return &storagev1.VolumeAttachment{} }},
 	"ValidatingWebhookConfiguration": {admissionv1.GroupName, false, func() object { return &admissionv1.ValidatingWebhookConfiguration{} }},

@@ -1,0 +1,14 @@
+//go:build controlplane
+
+package main
+
+import (
+	"os"
+	"testing"
+
+	"github.com/drainkit/drainkit/internal/controlplane"
+)
+
+var sharedPlane *controlplane.Plane
+
+func TestMain(m *testing.M) { os.Exit(controlplane.Main(m, &sharedPlane, controlplane.Options{})) }

@@ -1,0 +1,187 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/drain/drainer"
+)
+
+var drainCommand = command{
+	name:    "drain",
+	args:    "NODE...",
+	summary: "Cordon nodes and evict their pods",
+	details: `It takes the flags of kubectl drain. Several nodes are all cordoned first, and then drained in turn.
+A blocked drain keeps trying until --timeout. After Ctrl-C or a timeout, the same command resumes it.`,
+	setup: func(flags *pflag.FlagSet) action {
+		job := &drainJob{policy: addPolicyFlags(flags, false), dryRun: addDryRunFlag(flags)}
+		nodes := addNodesFlag(flags)
+		flags.BoolVar(&job.failFast, "fail-fast", false, "Exit with 2 as soon as nothing can move")
+		flags.Int64("chunk-size", 500, "Accepted as kubectl does, and ignored: lists are always read 500 at a time")
+
+		return func(ctx context.Context, a *app, args []string) error {
+			queries, err := nodes.queries(args)
+			if err != nil {
+				return err
+			}
+			if _, err := job.policy.policy(time.Now()); err != nil {
+				return err
+			}
+			clientset, err := a.client()
+			if err != nil {
+				return err
+			}
+			job.app, job.client = a, drainer.NewClient(clientset)
+			return job.run(ctx, queries)
+		}
+	},
+}
+
+// drainJob is one run of the drain command.
+type drainJob struct {
+	*app
+	client   drainer.Client
+	policy   *policyFlags
+	dryRun   *dryRunFlag
+	failFast bool
+}
+
+func (j *drainJob) run(ctx context.Context, queries []drain.Query) error {
+	nodes, err := j.closeNodes(ctx, queries)
+	if err != nil {
+		return err
+	}
+	each := j.drain
+	if *j.dryRun != dryRunNone {
+		each = j.rehearse
+	}
+	if len(nodes) == 1 {
+		return each(ctx, nodes[0])
+	}
+
+	// As in kubectl, a node that fails does not keep the rest from draining.
+	var pending []string
+	var failures []error
+	for _, node := range nodes {
+		err := each(ctx, node)
+		if err == nil {
+			continue
+		}
+		if ctx.Err() != nil {
+			return err
+		}
+		j.report(ctx, err)
+		pending, failures = append(pending, node.Name), append(failures, err)
+	}
+	if len(pending) == 0 {
+		return nil
+	}
+	return fmt.Errorf("not drained: %s (%w)", strings.Join(pending, ", "), worstFailure(failures))
+}
+
+// worstFailure ranks an error above a timeout, and that above a blocker.
+func worstFailure(failures []error) error {
+	worst := errBlocked
+	for _, err := range failures {
+		if errors.Is(err, errTimedOut) {
+			worst = errTimedOut
+		} else if !errors.Is(err, errBlocked) {
+			return errors.New("failed")
+		}
+	}
+	return worst
+}
+
+// closeNodes cordons several nodes up front, so that no pod moves to one whose
+// turn is still to come. A single node is left to its drain, which retries.
+func (j *drainJob) closeNodes(ctx context.Context, queries []drain.Query) ([]*corev1.Node, error) {
+	if timeout := j.policy.timeout; timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, max(timeout, 5*time.Second))
+		defer cancel()
+	}
+	nodes, err := readNodes(ctx, j.client, queries)
+	if err != nil {
+		return nil, err
+	}
+	for _, node := range nodes {
+		if node.Spec.Unschedulable {
+			fmt.Fprintf(j.stdout, "node/%s already cordoned\n", escape(node.Name))
+		}
+		if len(nodes) == 1 || *j.dryRun != dryRunNone {
+			continue
+		}
+		d, err := j.drainer(node, newDrainView(j.stdout, j.stderr).show)
+		if err == nil {
+			err = d.Cordon(ctx, node.Name)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return nodes, nil
+}
+
+// drainer starts the clock of --timeout.
+func (j *drainJob) drainer(node *corev1.Node, onEvent func(drainer.Event)) (*drainer.Drainer, error) {
+	policy, err := j.policy.policy(time.Now())
+	if err != nil {
+		return nil, err
+	}
+	return drainer.New(drainer.Config{Client: j.client, Policy: policy, NodeUID: node.UID, FailFast: j.failFast, OnEvent: onEvent})
+}
+
+func (j *drainJob) drain(ctx context.Context, node *corev1.Node) error {
+	runCtx, stop := context.WithCancel(ctx)
+	defer stop()
+	view := newDrainView(j.stdout, j.stderr)
+	var refused bool
+	d, err := j.drainer(node, func(e drainer.Event) {
+		// Only another command line lifts a refusal, so with no timeout the wait would never end.
+		if e.Kind == drainer.Planned && j.policy.timeout == 0 && hasRefusal(*e.Plan) {
+			refused = true
+			stop()
+			return
+		}
+		view.show(e)
+	})
+	if err != nil {
+		return err
+	}
+
+	view.screen.start(view.status)
+	plan, err := d.Run(runCtx, node.Name)
+	view.screen.stop()
+	if plan.Outcome != "" {
+		view.summarize(plan)
+	}
+
+	name := escape(node.Name)
+	way := fmt.Sprintf("Run the same command to resume, or '%s uncordon %s' to give up.", programName(), name)
+	switch {
+	case err == nil:
+		fmt.Fprintf(j.stdout, "node/%s drained\n", name)
+		return nil
+	case ctx.Err() != nil:
+		return fmt.Errorf("interrupted while draining node %s. %s", name, way)
+	case refused:
+		return fmt.Errorf("node %s is %w by refused pods, and stays cordoned. Add the flags named above, or run '%s uncordon %s'", name, errBlocked, programName(), name)
+	case errors.Is(err, drainer.ErrBlocked):
+		return fmt.Errorf("node %s is %w, and stays cordoned. %s", name, errBlocked, way)
+	case errors.Is(err, drainer.ErrTimedOut):
+		return fmt.Errorf("the drain of node %s %w after %v. %s", name, errTimedOut, j.policy.timeout, way)
+	}
+	return err
+}
+
+func hasRefusal(plan drain.Plan) bool {
+	return slices.ContainsFunc(plan.Blockers, func(b drain.Blocker) bool { return b.Reason == drain.ReasonRefused })
+}

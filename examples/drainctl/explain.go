@@ -1,0 +1,76 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/drainkit/drainkit/drain"
+)
+
+// refPath is "namespace/name", not yet escaped.
+func refPath(r drain.Ref) string { return strings.TrimPrefix(r.Namespace+"/"+r.Name, "/") }
+
+// someRefs names the first few refs and counts the rest.
+func someRefs(refs []drain.Ref) string {
+	const most = 5
+	var names []string
+	for _, r := range refs[:min(most, len(refs))] {
+		names = append(names, refPath(r))
+	}
+	if len(refs) > most {
+		names = append(names, fmt.Sprintf("and %d more", len(refs)-most))
+	}
+	return strings.Join(names, ", ")
+}
+
+func certainty(b drain.Blocker) string {
+	if b.Proven {
+		return "proven"
+	}
+	return "suspected"
+}
+
+// cannotFinish reports whether someone has to act before the drain can end.
+func cannotFinish(plan drain.Plan) bool {
+	return plan.Outcome == drain.Blocked || slices.ContainsFunc(plan.Blockers, func(b drain.Blocker) bool { return b.Proven })
+}
+
+// writeBlockers prints each chain and its remedy. Refusals with one remedy share a paragraph.
+func writeBlockers(w io.Writer, blockers []drain.Blocker) {
+	var merged []drain.Blocker
+	for _, b := range blockers {
+		i := slices.IndexFunc(merged, func(m drain.Blocker) bool {
+			return m.Reason == drain.ReasonRefused && b.Reason == m.Reason && b.Proven == m.Proven && b.Remedy == m.Remedy
+		})
+		if i < 0 {
+			merged = append(merged, b)
+			continue
+		}
+		merged[i].Pods, merged[i].Chain = slices.Concat(merged[i].Pods, b.Pods), slices.Concat(merged[i].Chain, b.Chain)
+	}
+	for _, b := range merged {
+		holds := ""
+		if len(b.Pods) > 0 {
+			holds = " holds " + escape(someRefs(b.Pods))
+		}
+		fmt.Fprintf(w, "Blocker %s (%s)%s\n", b.Reason, certainty(b), holds)
+		for _, cause := range b.Chain {
+			fmt.Fprintf(w, "  %s: %s\n", escape(cause.Object.String()), escape(cause.Detail))
+		}
+		fmt.Fprintf(w, "  Remedy: %s\n", escape(b.Remedy))
+	}
+}
+
+func warningLine(w drain.Warning) string {
+	return "Warning: " + escape(w.Object.String()+": "+w.Detail)
+}
+
+func volumeLine(v drain.VolumePlan) string {
+	state := "to detach"
+	if v.Left {
+		state = "left attached"
+	}
+	return escape(fmt.Sprintf("volume %s %s: %s", v.Name, state, v.Detail))
+}

@@ -1,0 +1,97 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/internal/snapshotfile"
+)
+
+// savedCluster is what the files of -f hold.
+type savedCluster struct {
+	*snapshotfile.Contents
+	snapshot *drain.Snapshot
+}
+
+// readCluster counts each kind in the files as read in full, and any other as not read.
+func (f *fileFlag) readCluster(ctx context.Context, stdin io.Reader) (savedCluster, error) {
+	contents, err := f.read(ctx, stdin)
+	if err != nil {
+		return savedCluster{}, err
+	}
+	snapshot := drain.NewSnapshot(contents.Objects...)
+	for kind := range contents.Kinds {
+		// An empty typed list has no object to stand for it.
+		snapshot.Add(drain.Query{Kind: drain.Kind(kind)})
+	}
+	return savedCluster{contents, snapshot}, nil
+}
+
+// absentKinds lists the kinds that a plan under policy can use and the files lack.
+func (c savedCluster) absentKinds(policy drain.Policy) []drain.Kind {
+	kinds := []drain.Kind{drain.KindNode, drain.KindPod, drain.KindBudget, drain.KindDaemonSet, drain.KindReplicaSet,
+		drain.KindStatefulSet, drain.KindClaim, drain.KindVolume, drain.KindAttachment}
+	if policy.OrderWebhooks {
+		kinds = append(kinds, drain.KindService, drain.KindValidatingWebhooks, drain.KindMutatingWebhooks)
+	}
+	return slices.DeleteFunc(kinds, func(k drain.Kind) bool { return c.Kinds.Has(string(k)) })
+}
+
+// storedProgress decodes a node's annotation, and reports whether it has one.
+func storedProgress(node *corev1.Node) (progress drain.Progress, stored bool, err error) {
+	data := node.Annotations[drain.ProgressAnnotation]
+	if data == "" {
+		return progress, false, nil
+	}
+	if err := progress.UnmarshalJSON([]byte(data)); err != nil {
+		return progress, true, fmt.Errorf("annotation %s of node %s: %w", drain.ProgressAnnotation, node.Name, err)
+	}
+	return progress, true, nil
+}
+
+// uncheckedFor says which check needs a kind of object.
+func uncheckedFor(kind drain.Kind) string {
+	switch kind {
+	case drain.KindNode:
+		return "the state of this node, and the drains of others"
+	case drain.KindPod:
+		return "which pods there are, and what keeps a budget closed"
+	case drain.KindBudget:
+		return "whether budgets allow the evictions"
+	case drain.KindDaemonSet:
+		return "whether the DaemonSets of pods still exist"
+	case drain.KindReplicaSet, drain.KindStatefulSet:
+		return "whether a closed budget can ever open"
+	case drain.KindClaim, drain.KindVolume:
+		return "which CSI drivers the pods need"
+	case drain.KindAttachment:
+		return "whether volumes are still attached"
+	case drain.KindService, drain.KindValidatingWebhooks, drain.KindMutatingWebhooks:
+		return "which pods back a fail-closed webhook"
+	}
+	return "what depends on these objects"
+}
+
+// writeUnread tells which kinds the files lack, and which checks could not be made.
+func writeUnread(w io.Writer, absent []drain.Kind, unread []drain.Query) {
+	if len(absent) > 0 {
+		names := make([]string, len(absent))
+		for i, kind := range absent {
+			names[i] = string(kind)
+		}
+		fmt.Fprintf(w, "Absent from the input, so not read: %s.\n", strings.Join(names, ", "))
+	}
+	var told []drain.Kind
+	for _, q := range unread {
+		if !slices.Contains(told, q.Kind) {
+			told = append(told, q.Kind)
+			fmt.Fprintf(w, "Not checked: %s (%s not read).\n", uncheckedFor(q.Kind), q.Kind)
+		}
+	}
+}
