@@ -3,9 +3,12 @@ package drainer
 import (
 	"context"
 	"errors"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/drainkit/drainkit/drain"
 )
@@ -26,13 +29,15 @@ type session struct {
 	// watches and resume are set by Run.
 	watches *watchCache
 	resume  bool
+	// settled are the pods that the server has said are going or gone.
+	settled sets.Set[drain.Ref]
 }
 
 func (d *Drainer) session(node string) *session {
-	return &session{Drainer: d, name: node, uid: d.config.NodeUID}
+	return &session{Drainer: d, name: node, uid: d.config.NodeUID, settled: sets.New[drain.Ref]()}
 }
 
-// errUnconfirmed ends a pass that would end the drain on cached reads.
+// errUnconfirmed ends a pass that would end the drain, or remove a pod twice, on cached reads.
 var errUnconfirmed = errors.New("the outcome rests on a cache")
 
 func (s *session) step(ctx context.Context) (drain.Plan, error) {
@@ -62,6 +67,12 @@ func (s *session) pass(ctx context.Context, live bool) (drain.Plan, error) {
 		return drain.Plan{}, err
 	}
 
+	// The watch has missed something. Were the pod replaced, another eviction would burn its budget.
+	if reads.cached && slices.ContainsFunc(plan.Actions, func(a drain.Action) bool { return s.settled.Has(a.Pod) }) {
+		s.watches.forget(drain.Query{Kind: drain.KindPod, Node: s.name})
+		return drain.Plan{}, errUnconfirmed
+	}
+
 	var actErr error
 	if len(plan.Actions) > 0 {
 		if err := s.save(ctx, plan.Progress); err != nil {
@@ -70,6 +81,9 @@ func (s *session) pass(ctx context.Context, live bool) (drain.Plan, error) {
 		results := s.apply(ctx, plan)
 		for _, r := range results {
 			s.progress = s.progress.Record(r.action, r.err, r.at)
+			if r.err == nil || apierrors.IsNotFound(r.err) || apierrors.IsConflict(r.err) {
+				s.settled.Insert(r.action.Pod)
+			}
 		}
 		actErr = s.announce(s.name, results, false)
 		if err := ctx.Err(); err != nil {

@@ -80,7 +80,13 @@ func (r *csiRepair) run(parent context.Context, view csiView, timeout time.Durat
 // step reports whether there are deadlocks, and nothing to do or await for any.
 func (r *csiRepair) step(ctx context.Context, view csiView) (hopeless bool, err error) {
 	deadlocks := view.Deadlocks()
-	r.met = append(r.met, deadlocks...)
+	for _, d := range deadlocks {
+		if !slices.ContainsFunc(r.met, func(m csi.Deadlock) bool {
+			return slices.Equal(podRefs(m.Victims), podRefs(d.Victims)) && slices.Equal(m.Drivers, d.Drivers)
+		}) {
+			r.met = append(r.met, d)
+		}
+	}
 	hopeless = len(deadlocks) > 0
 	for _, d := range deadlocks {
 		switch remedy := view.Repair(d, r.options); remedy.Outcome {

@@ -61,7 +61,7 @@ func (v *drainView) show(e drainer.Event) {
 		}
 	case drainer.Retrying:
 		if v.isNew(e.Err.Error()) {
-			fmt.Fprintf(v.err, "Warning: retrying: %s\n", escape(e.Err.Error()))
+			fmt.Fprintf(v.err, "Warning: %s\n", escape(e.Err.Error()))
 		}
 	case drainer.Planned:
 		v.showPlan(*e.Plan)

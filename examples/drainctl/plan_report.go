@@ -139,7 +139,9 @@ func (r planReport) writeText(out io.Writer) error {
 			if p.Step > 0 {
 				step = strconv.Itoa(p.Step)
 			}
-			if p.Detail != "" && p.Detail != p.Reason {
+			if p.Rule == drain.RuleDefault {
+				why = cmp.Or(p.Detail, why)
+			} else if p.Detail != "" && p.Detail != p.Reason {
 				why += "; " + p.Detail
 			}
 			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", step, escape(refPath(p.ref())), p.Verdict, p.State, escape(why))

@@ -1,0 +1,67 @@
+# The permissions of a drain. Bind drainkit-drain, and any of the others that
+# you want; docs/rbac.md says what each rule buys.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drainkit-drain
+rules:
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get, patch]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list]
+- apiGroups: [""]
+  resources: [pods/eviction]
+  verbs: [create]
+---
+# Recommended: watches, diagnosis and volume order.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drainkit-drain-reads
+rules:
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [list, watch]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [watch]
+- apiGroups: [""]
+  resources: [namespaces, persistentvolumeclaims, persistentvolumes]
+  verbs: [get]
+- apiGroups: [apps]
+  resources: [daemonsets]
+  verbs: [get]
+- apiGroups: [apps]
+  resources: [replicasets, statefulsets]
+  verbs: [list]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [list, watch]
+- apiGroups: [storage.k8s.io]
+  resources: [volumeattachments]
+  verbs: [list, watch]
+---
+# Only for a policy that deletes pods, which bypasses budgets.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drainkit-drain-delete
+rules:
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [delete]
+---
+# Only for a policy that orders webhook backends.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drainkit-drain-webhooks
+rules:
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+  verbs: [list]
+- apiGroups: [""]
+  resources: [services]
+  verbs: [get]

@@ -1,0 +1,123 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/yaml"
+
+	"github.com/drainkit/drainkit/drain"
+)
+
+var webOnWorker = nodeYAML("worker", "", "") + podYAML("web-1", "worker", ownedBy("ReplicaSet"), "", "Running")
+
+// returnPods answers each eviction with another pod like web-1.
+func (c *fakeCluster) returnPods(web1 string) {
+	n := 1
+	c.refuse = func(*policyv1.Eviction) error {
+		n++
+		pod := &corev1.Pod{}
+		if err := yaml.Unmarshal([]byte(strings.ReplaceAll(web1, "web-1", fmt.Sprint("web-", n))), pod); err != nil {
+			return err
+		}
+		return c.Tracker().Add(pod)
+	}
+}
+
+// blockedShop refuses to evict db-0, as its budget would.
+func blockedShop(t *testing.T) *fakeCluster {
+	c := newFakeCluster(t, testdataText(t, "shop.yaml")+"---\n{apiVersion: apps/v1, kind: DaemonSet, metadata: {namespace: ops, name: logs, uid: logs}}\n")
+	c.refuse = func(e *policyv1.Eviction) error {
+		if e.Name == "db-0" {
+			return apierrors.NewTooManyRequests("Cannot evict pod as it would violate the pod's disruption budget.", 0)
+		}
+		return nil
+	}
+	return c
+}
+
+func TestDrainPrintsPlainLines(t *testing.T) {
+	r := newFakeCluster(t, webOnWorker).run("drain node/worker --chunk-size 10").want(exitDone)
+	if want := "node/worker cordoned\nevicting pod shop/web-1\npod shop/web-1 gone\nnode/worker drained\n"; r.stdout != want || r.stderr != "" {
+		t.Errorf("got:\n%s%s", r.stdout, r.stderr)
+	}
+}
+
+func TestRefusalEvictsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := blockedShop(t)
+		r := c.run("drain worker").want(exitBlocked, "Pass --ignore-daemonsets", "stays cordoned")
+		c.run("drain worker --timeout 1m").want(exitTimedOut, "Pass --ignore-daemonsets")
+		if slices.Contains(c.writes(), "create pods") || strings.Count(r.stdout, "Blocker Refused") != 1 {
+			t.Errorf("writes %v; output:\n%s", c.writes(), r.stdout)
+		}
+	})
+}
+
+func TestBlockedDrainTriesUntilEachRunsOwnTimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := blockedShop(t)
+		for range 2 {
+			start := time.Now()
+			r := c.run("drain worker --ignore-daemonsets --timeout 10m").want(exitTimedOut, "timed out after 10m0s", "pod ops/logs-1 skipped", "pod storage/disk-1 waiting")
+			if took := time.Since(start); took != 10*time.Minute || strings.Count(r.stdout, "Blocker BudgetNeverAllows") != 2 {
+				t.Errorf("after %v:\n%s", took, r.stdout)
+			}
+		}
+		c.run("drain worker --ignore-daemonsets --fail-fast").want(exitBlocked, "already cordoned", "Add replicas")
+		c.run("drain worker --ignore-daemonsets --timeout 10m --delete-at-timeout").want(exitDone, "deleting pod shop/db-0")
+	})
+}
+
+func TestInterruptSaysHowToResume(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, interrupt := context.WithCancel(t.Context())
+		time.AfterFunc(time.Hour, interrupt)
+		blockedShop(t).runUntil(ctx, "drain worker --ignore-daemonsets").want(exitError, "interrupted", "same command to resume", "uncordon worker", "pod shop/db-0 blocked")
+	})
+}
+
+func TestSeveralNodesAreCordonedFirstAndOneFailureStopsNoOther(t *testing.T) {
+	c := newFakeCluster(t, nodeYAML("a", "labels: {pool: x}", "")+nodeYAML("b", "labels: {pool: x}", "")+nodeYAML("c", "", "")+
+		podYAML("bare", "a", "", "", "Running")+podYAML("web", "b", ownedBy("ReplicaSet"), "", "Running"))
+	c.run("drain -l pool=x").want(exitBlocked, "node/a cordoned\nnode/b cordoned\n", "node/b drained", "not drained: a (blocked)").without("node/c")
+	c.run("drain a c a --force").want(exitDone, "node/a drained\nnode/c drained\n")
+}
+
+func TestDryRunWritesNothing(t *testing.T) {
+	c := newFakeCluster(t, webOnWorker)
+	c.run("drain worker --dry-run").want(exitDone, "evicting pod shop/web-1 (dry run)", "node/worker drained (dry run)")
+	if len(c.writes()) > 0 {
+		t.Errorf("writes: %v", c.writes())
+	}
+
+	c = blockedShop(t)
+	c.run("drain worker --dry-run=client").want(exitBlocked, "--ignore-daemonsets").without("drained")
+	c.run("drain worker --ignore-daemonsets --dry-run=server").want(exitBlocked, "evicting pod shop/web-1 (server dry run)", "pod shop/db-0 rejected")
+	c.run("plan worker").want(exitBlocked, "shop/web-1")
+	if slices.Contains(c.writes(), "patch nodes") {
+		t.Errorf("writes: %v", c.writes())
+	}
+}
+
+func TestLiveStatusFitsItsRows(t *testing.T) {
+	plan := drain.Plan{Node: "worker", Outcome: drain.Progressing}
+	for i := range 30 {
+		plan.Pods = append(plan.Pods, drain.PodPlan{Pod: drain.Ref{Name: fmt.Sprint("p", i)}, State: drain.StateTerminating})
+	}
+	plan.Pods[29].State = drain.StateBlocked
+	view := newDrainView(t.Output(), t.Output())
+	view.showPlan(plan)
+	lines := view.status(5)
+	if len(lines) != 5 || !strings.Contains(lines[0], "30 to go") || lines[1] != "  pod p29 blocked" || lines[4] != "  and 27 more" {
+		t.Errorf("lines: %q", lines)
+	}
+}
