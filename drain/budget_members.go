@@ -1,6 +1,8 @@
 package drain
 
 import (
+	"slices"
+
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -15,6 +17,8 @@ type membership struct {
 	// live counts the pods that have not finished and are not terminating. Of
 	// those, bare have no controller and foreign one whose size we cannot read.
 	live, bare, foreign int
+	// owners are the kinds that own the rest.
+	owners []Kind
 }
 
 func (s *Snapshot) members(budget *policyv1.PodDisruptionBudget) *membership {
@@ -41,6 +45,8 @@ func (s *Snapshot) members(budget *policyv1.PodDisruptionBudget) *membership {
 			m.bare++
 		} else if owner.APIVersion != "apps/v1" || owner.Kind != string(KindReplicaSet) && owner.Kind != string(KindStatefulSet) {
 			m.foreign++
+		} else if !slices.Contains(m.owners, Kind(owner.Kind)) {
+			m.owners = append(m.owners, Kind(owner.Kind))
 		}
 		if unschedulable(pod) != nil {
 			m.unschedulable = append(m.unschedulable, pod)
@@ -58,10 +64,12 @@ func (s *Snapshot) intended(budget *policyv1.PodDisruptionBudget, m *membership)
 	if !m.read || m.foreign > 0 {
 		return 0, false
 	}
-	replicaSets := s.Has(Query{Kind: KindReplicaSet, Namespace: budget.Namespace})
-	statefulSets := s.Has(Query{Kind: KindStatefulSet, Namespace: budget.Namespace})
-	if !replicaSets || !statefulSets {
-		return 0, false
+	// Both kinds are asked for, but a file cannot show that one has no objects.
+	known = true
+	for _, kind := range []Kind{KindReplicaSet, KindStatefulSet} {
+		if !s.Has(Query{Kind: kind, Namespace: budget.Namespace}) && slices.Contains(m.owners, kind) {
+			known = false
+		}
 	}
 	n = m.bare
 	for _, obj := range s.data.index(budget.Namespace).workloads().matching(budgetSelector(budget)) {
@@ -73,5 +81,5 @@ func (s *Snapshot) intended(budget *policyv1.PodDisruptionBudget, m *membership)
 		}
 	}
 	// More pods than that means a selector on labels that no template has.
-	return max(n, m.live), n >= m.live
+	return max(n, m.live), known && n >= m.live
 }

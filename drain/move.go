@@ -44,6 +44,7 @@ func (p *planner) move() {
 		case pod.Order > gate:
 			p.queue(pod, fmt.Sprintf("pods of order %d go first", gate))
 		case p.heldByVolumes(pod):
+			p.foresee(pod)
 		default:
 			ready = append(ready, pod)
 		}
@@ -51,10 +52,14 @@ func (p *planner) move() {
 	p.evictAll(ready, turn)
 }
 
-// queue makes a pod wait for others on the node. What is sure to block it
-// later is reported now.
+// queue makes a pod wait for others on the node.
 func (p *planner) queue(pod *podEntry, detail string) {
 	pod.State, pod.Detail = StateWaiting, detail
+	p.foresee(pod)
+}
+
+// foresee reports now what will block a pod when its turn comes.
+func (p *planner) foresee(pod *podEntry) {
 	if c := p.checkBudget(pod); c.closed {
 		if b, evident := p.diagnoseBudget(pod, c); evident {
 			p.report(pod, b)

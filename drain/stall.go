@@ -12,7 +12,7 @@ type measure [2]int
 
 func (p *planner) measure() measure {
 	own, spare := p.state.unspent()
-	m := measure{4 * (own + spare), len(p.node.Status.VolumesAttached) + len(p.node.Status.VolumesInUse) + len(p.volumes.pending)}
+	m := measure{4 * (own + spare), len(p.node.Status.VolumesAttached) + len(p.node.Status.VolumesInUse) + len(p.plan.Volumes)}
 	for _, pod := range p.pods {
 		if !p.state.isAdmitted(pod.key) {
 			continue

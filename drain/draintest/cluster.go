@@ -1,0 +1,129 @@
+package draintest
+
+import (
+	"fmt"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/fake"
+	"k8s.io/utils/clock"
+	clocktesting "k8s.io/utils/clock/testing"
+
+	"github.com/drainkit/drainkit/internal/sim"
+)
+
+// Pod annotations that steer the model's kubelet.
+const (
+	// NeverReady, when "true", keeps a running pod unready.
+	NeverReady = sim.NeverReady
+	// StopAfter is a duration, such as "20s", that the pod's containers take
+	// to stop. The grace period caps it, and the default is a second.
+	StopAfter = sim.StopAfter
+	// CompleteAfter is a duration that the pod runs before it succeeds.
+	CompleteAfter = sim.CompleteAfter
+)
+
+// settle is how long a new cluster runs before it is handed over.
+const settle = time.Minute
+
+// Cluster is a kubernetes.Interface over a model of a cluster in virtual time.
+//
+// The model runs ReplicaSets, StatefulSets, DaemonSets and Jobs, schedules by
+// CPU, taints and node selectors, keeps budgets up to date, and attaches CSI
+// volumes. Pods take a second to start and to stop. Nothing happens until
+// Advance is called. A node with no allocatable CPU has no limit, and one with
+// the condition DiskPressure fails every new pod.
+//
+// Kinds that a drain does not read, Deployments among them, are only stored,
+// as in the fake clientset. Reactors that you prepend come before the model.
+type Cluster struct {
+	*fake.Clientset
+	clock *clocktesting.FakeClock
+
+	mu       sync.Mutex
+	model    *sim.Cluster
+	history  []change
+	watchers []*watcher
+}
+
+// NewCluster returns a cluster of the objects, after it has run for a minute:
+// workloads have their pods, and budgets their status. The scheduler fills the
+// first node by name that has room.
+func NewCluster(objects ...runtime.Object) (*Cluster, error) {
+	c := &Cluster{Clientset: fake.NewClientset(), model: sim.New(), clock: clocktesting.NewFakeClock(sim.Epoch)}
+	c.model.OnChange = c.publish
+	c.PrependReactor("*", "*", c.react)
+	c.PrependWatchReactor("*", c.watch)
+	for i, obj := range objects {
+		var err error
+		if stored, ok := obj.(sim.Object); ok && sim.KindOf(obj) != "" {
+			_, err = c.create(stored.DeepCopyObject().(sim.Object), false)
+		} else {
+			err = c.Tracker().Add(obj)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("draintest: object %d: %w", i, err)
+		}
+	}
+	c.Advance(settle)
+	return c, nil
+}
+
+// Clock returns the cluster's time. Give it to the runner under test. Sleeping
+// on it advances the cluster, and its timers fire during Advance.
+func (c *Cluster) Clock() clock.Clock { return c.clock }
+
+// Advance lets d pass in the cluster.
+func (c *Cluster) Advance(d time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	d = max(0, d)
+	c.model.Advance(c.clock.Now().Add(d).Sub(c.model.Now))
+	c.clock.Step(d)
+}
+
+// KillNode stops a node's kubelet. The node becomes Ready=Unknown, and its
+// pods no longer start or terminate.
+func (c *Cluster) KillNode(name string) error {
+	defer c.lock()()
+	if c.model.Nodes.Get("", name) == nil {
+		return fmt.Errorf("draintest: there is no node %q", name)
+	}
+	c.model.Kill(name, c.model.Now)
+	return nil
+}
+
+// lock also lets the model catch up with a clock that someone slept on.
+func (c *Cluster) lock() (unlock func()) {
+	c.mu.Lock()
+	if d := c.clock.Now().Sub(c.model.Now); d > 0 {
+		c.model.Advance(d)
+	}
+	return c.mu.Unlock
+}
+
+// setDefaults fills in what the API server and the kubelet would.
+func (c *Cluster) setDefaults(obj sim.Object) {
+	if obj.GetGeneration() == 0 {
+		obj.SetGeneration(1)
+	}
+	switch o := obj.(type) {
+	case *corev1.Pod:
+		if o.Status.Phase == "" {
+			o.Status.Phase = corev1.PodPending
+		}
+		if o.DeletionTimestamp != nil && o.DeletionGracePeriodSeconds == nil {
+			grace := int64(corev1.DefaultTerminationGracePeriodSeconds)
+			o.DeletionGracePeriodSeconds = &grace
+		}
+	case *corev1.Node:
+		for _, condition := range o.Status.Conditions {
+			if condition.Type == corev1.NodeReady {
+				return
+			}
+		}
+		o.Status.Conditions = append(o.Status.Conditions, corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionTrue})
+	}
+}

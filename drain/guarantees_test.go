@@ -1,0 +1,109 @@
+package drain_test
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"runtime"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/internal/sim/judge"
+	"github.com/drainkit/drainkit/internal/sim/worlds"
+)
+
+var (
+	worldCount = flag.Int("worlds", 3000, "how many random worlds to drain")
+	firstSeed  = flag.Int("seed", 0, "the seed of the first random world")
+)
+
+// checkedForPurity is how many worlds also get the slow check that no input changes.
+const checkedForPurity = 500
+
+// corpus is the result of one pass over the random worlds. Every guarantee is
+// checked in every world, so the tests below share it.
+type corpus struct {
+	// failures holds the failing seeds of each guarantee.
+	failures map[judge.Guarantee][]int
+	// reached counts the worlds in which each thing was seen.
+	reached map[string]int
+	steps   int
+}
+
+var generator = worlds.Generator(true, 0)
+
+var randomWorlds = sync.OnceValue(func() corpus {
+	c := corpus{failures: map[judge.Guarantee][]int{}, reached: map[string]int{}}
+	var mu sync.Mutex
+	var wg sync.WaitGroup
+	workers := runtime.GOMAXPROCS(0)
+	for worker := range workers {
+		wg.Go(func() {
+			for i := worker; i < *worldCount; i += workers {
+				seed := *firstSeed + i
+				report := judge.Run(generator.Example(seed), judge.Subject{CheckPurity: i < checkedForPurity})
+				mu.Lock()
+				c.steps += report.Steps
+				for thing := range report.Reached {
+					c.reached[thing]++
+				}
+				if v := report.Violation; v != nil {
+					c.failures[v.Guarantee] = append(c.failures[v.Guarantee], seed)
+				}
+				mu.Unlock()
+			}
+		})
+	}
+	wg.Wait()
+	return c
+})
+
+func holds(t *testing.T, g judge.Guarantee) {
+	t.Helper()
+	seeds := slices.Sorted(slices.Values(randomWorlds().failures[g]))
+	for _, seed := range seeds[:min(len(seeds), 2)] {
+		subject := judge.Subject{CheckPurity: g == judge.Pure}
+		story, _ := judge.Transcript(judge.Shrink(generator.Example(seed), subject, g), subject)
+		t.Errorf("%s breaks in %d of %d worlds. Seed %d shrinks to:\n%s", g, len(seeds), *worldCount, seed, story)
+	}
+}
+
+func TestG1NoLoop(t *testing.T)           { holds(t, judge.G1) }
+func TestG2NoSilentDeadlock(t *testing.T) { holds(t, judge.G2) }
+func TestG3NoGivingUp(t *testing.T)       { holds(t, judge.G3) }
+func TestG4TrueDiagnosis(t *testing.T)    { holds(t, judge.G4) }
+func TestG5NoHarm(t *testing.T)           { holds(t, judge.G5) }
+func TestG6TrueDrained(t *testing.T)      { holds(t, judge.G6) }
+
+func TestGuaranteesChangeNoInput(t *testing.T) { holds(t, judge.Pure) }
+
+// ReasonPodsNotRead is missing below because the runner always reads pods.
+func TestGuaranteesReachEverything(t *testing.T) {
+	c := randomWorlds()
+	t.Logf("%d worlds, %d Steps", *worldCount, c.steps)
+	for _, thing := range slices.Sorted(maps.Keys(c.reached)) {
+		t.Logf("%8d %s", c.reached[thing], thing)
+	}
+	expect := func(prefix string, things ...any) {
+		for _, thing := range things {
+			if name := fmt.Sprint(prefix, thing); c.reached[name] == 0 {
+				t.Errorf("no world reaches %q", name)
+			}
+		}
+	}
+	expect("", drain.Drained, drain.Progressing, drain.Blocked, drain.TimedOut)
+	expect("", drain.ReasonRefused, drain.ReasonReturning, drain.ReasonBudgetOverlap, drain.ReasonBudgetNeverAllows,
+		drain.ReasonBudgetBroken, drain.ReasonUnhealthyPods, drain.ReasonUnschedulable, drain.ReasonOtherDrain,
+		drain.ReasonBudgetExhausted, drain.ReasonEvictionFailing, drain.ReasonFinalizer, drain.ReasonStuckTerminating,
+		drain.ReasonNotCompleted, drain.ReasonDependencyCycle, drain.ReasonCSIDeadlock, drain.ReasonVolumeAttached,
+		drain.ReasonVolumeNotReattached)
+	expect("", drain.WarningOrderOverridden, drain.WarningLastWebhookBackend, drain.WarningNotReattached)
+	expect("state ", drain.StateEvicting, drain.StateWaiting, drain.StateTerminating, drain.StateAwaited, drain.StateBlocked,
+		drain.StateSkipped, drain.StateCompleted, drain.StateLeft, drain.StateAbandoned)
+	expect("remedy ", drain.ReasonRefused, drain.ReasonReturning, drain.ReasonBudgetOverlap, drain.ReasonBudgetNeverAllows,
+		drain.ReasonBudgetBroken, drain.ReasonDependencyCycle)
+	expect("fault ", worlds.Error, worlds.LostReply, worlds.Crash, worlds.Delay, worlds.Stale, worlds.LoseProgress,
+		worlds.SecondDrain, worlds.Replace)
+}

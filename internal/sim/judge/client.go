@@ -1,0 +1,55 @@
+package judge
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/utils/clock"
+
+	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/internal/sim"
+)
+
+// Client is a drainer.Client that reaches the model directly and never fails.
+type Client struct{ Cluster *sim.Cluster }
+
+// Read may return more than q asks for, as a Reader is allowed to.
+func (c Client) Read(_ context.Context, q drain.Query) ([]runtime.Object, error) {
+	if q.Name == "" {
+		return c.Cluster.List(string(q.Kind), q.Namespace), nil
+	}
+	if obj := c.Cluster.Get(string(q.Kind), q.Namespace, q.Name); obj != nil {
+		return []runtime.Object{obj}, nil
+	}
+	return nil, nil
+}
+
+// PatchNode implements drainer.Client.
+func (c Client) PatchNode(_ context.Context, old, changed *corev1.Node) (*corev1.Node, error) {
+	node := *changed
+	node.ResourceVersion = old.ResourceVersion
+	return &node, c.Cluster.Update(&node)
+}
+
+// Evict implements drainer.Client.
+func (c Client) Evict(_ context.Context, e *policyv1.Eviction) error { return c.Cluster.Evict(e) }
+
+// DeletePod implements drainer.Client.
+func (c Client) DeletePod(_ context.Context, namespace, name string, opts metav1.DeleteOptions) error {
+	return c.Cluster.Delete("Pod", namespace, name, opts)
+}
+
+// Clock returns the model's time as a clock for Step, which sets no timers.
+func Clock(c *sim.Cluster) clock.Clock { return modelClock{cluster: c} }
+
+type modelClock struct {
+	clock.Clock
+	cluster *sim.Cluster
+}
+
+func (c modelClock) Now() time.Time        { return c.cluster.Now }
+func (c modelClock) Sleep(d time.Duration) { c.cluster.Now = c.cluster.Now.Add(d) }

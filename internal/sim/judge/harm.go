@@ -1,0 +1,153 @@
+package judge
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/internal/sim"
+	"github.com/drainkit/drainkit/internal/sim/worlds"
+)
+
+// removal is an accepted eviction or delete, kept until the Step's plan tells
+// which of the other pods were meant to stay.
+type removal struct {
+	pod *corev1.Pod
+	// others were on the node both when the Step read it and at the removal.
+	others    []*corev1.Pod
+	escalated bool
+}
+
+// checkRequest checks G5 on a request, before the server sees it.
+func (r *runner) checkRequest(kind drain.ActionKind, name string, opts metav1.DeleteOptions) {
+	t, p := r.t, r.t.policy
+	if opts.Preconditions == nil || opts.Preconditions.UID == nil {
+		t.fail(G5, "the removal of pod %s pins no UID", name)
+	}
+	forces := p.Escalation == drain.ForceDeleteAtDeadline && t.mayBePastDeadline(t.Now)
+	deletes := p.DisableEviction || p.Unreachable.DisableEviction && t.givenUp()
+	if kind == drain.ActionDelete && !deletes && !forces && p.Escalation != drain.DeleteInTime {
+		t.fail(G5, "pod %s is deleted, and the policy does not say so", name)
+	}
+	isZero := func(grace *int64) bool { return grace != nil && *grace == 0 }
+	if isZero(opts.GracePeriodSeconds) && !forces && !isZero(p.GraceSeconds) && !(isZero(p.Unreachable.GraceSeconds) && t.givenUp()) {
+		if pod := t.Pods.Get(worlds.Namespace, name); pod == nil || !isZero(pod.Spec.TerminationGracePeriodSeconds) {
+			t.fail(G5, "pod %s gets no grace, and the policy does not say so", name)
+		}
+	}
+	if deadline := t.report.Last.Deadline; kind == drain.ActionEvict && !deadline.IsZero() && !t.Now.Before(deadline) &&
+		!t.report.Last.Progress.Started().Before(t.began) && t.began.Equal(worlds.Start) {
+		t.fail(G5, "pod %s is evicted after the deadline", name)
+	}
+}
+
+// checkRemoval checks G5 on a removal that the server accepted.
+func (r *runner) checkRemoval(pod *corev1.Pod, kind drain.ActionKind) {
+	t := r.t
+	if pod.Spec.NodeName != worlds.Node || !slices.ContainsFunc(r.listed, func(p *corev1.Pod) bool { return p.UID == pod.UID }) {
+		t.fail(G5, "pod %s is removed, and this Step never read it on the node", pod.Name)
+	}
+	if !t.isShut() {
+		t.fail(G5, "pod %s is removed before the cordon", pod.Name)
+	}
+	if why := t.protection(pod); why != "" {
+		t.fail(G5, "pod %s is removed, though %s", pod.Name, why)
+	}
+
+	var others []*corev1.Pod
+	for _, other := range r.listed {
+		if now := t.current(other); now != nil && other.UID != pod.UID {
+			others = append(others, now)
+		}
+	}
+	escalated := kind == drain.ActionDelete && t.policy.Escalation != drain.NoEscalation
+	r.removals = append(r.removals, removal{pod, others, escalated})
+	if !isProvider(pod) || !sim.Active(pod) || t.policy.Waive.ProviderOrder {
+		return
+	}
+	for _, user := range others {
+		if isPlugin(pod) && !sim.Finished(user) && len(t.VolumesOf(user)) > 0 {
+			t.fail(G5, "plugin %s is removed while pod %s uses its driver", pod.Name, user.Name)
+		}
+	}
+	if escalated || t.policy.Volumes.SkipDetachWait || t.givenUp() || t.frozen != nil {
+		return
+	}
+	for _, pv := range t.attachedVolumes() {
+		if slices.Contains(r.attachedAtStart, pv) && !t.usedBy(pv, r.listed) && !t.usedBy(pv, t.PodsOn(worlds.Node)) && !t.waitedOut(pv) {
+			t.fail(G5, "provider %s is removed while volume %s is still attached", pod.Name, pv.Name)
+		}
+	}
+}
+
+// protection returns why the world's description forbids removing a pod.
+func (t *trial) protection(pod *corev1.Pod) string {
+	w, _ := t.world.WorkloadOf(pod)
+	decision := drain.Decision(w.Rule.Decision)
+	switch {
+	case w.Kind == worlds.Mirror:
+		return "it is a mirror pod"
+	case t.subject.Policy != nil:
+	case decision == drain.Skip || decision == drain.Refuse:
+		return "its filter says " + string(decision)
+	case decision == drain.WaitCompleted && t.policy.Escalation == drain.NoEscalation:
+		return "it is to be awaited"
+	case decision != drain.NoOpinion || !sim.Active(pod):
+	case w.Kind == worlds.Bare && !t.policy.EvictUnmanaged:
+		return "nothing would replace it"
+	case w.EmptyDir && !t.policy.EvictLocalStorage:
+		return "it has local data"
+	}
+	return ""
+}
+
+// checkRemovals checks that each removal of a Step came in its turn.
+func (r *runner) checkRemovals(plan drain.Plan) {
+	t := r.t
+	if r.faulted || !r.main || t.flaps() && t.Now.Before(worlds.Settled) && t.subject.Policy == nil {
+		return
+	}
+	planOf := func(pod *corev1.Pod) drain.PodPlan {
+		if i := slices.IndexFunc(plan.Pods, func(p drain.PodPlan) bool { return p.Pod.UID == pod.UID }); i >= 0 {
+			return plan.Pods[i]
+		}
+		return drain.PodPlan{State: drain.StateSkipped}
+	}
+	for _, rm := range r.removals {
+		name, verdict := rm.pod.Name, planOf(rm.pod).Verdict
+		if verdict.Decision == drain.Skip || verdict.Decision == drain.Refuse {
+			t.fail(G5, "pod %s is removed, though its verdict is %s", name, verdict.Decision)
+		}
+		var declared []drain.Dependency
+		if len(t.policy.Dependencies) > 0 {
+			declared = t.declared(r.listed)
+		}
+		for _, other := range rm.others {
+			op := planOf(other)
+			if op.State.Stays() {
+				continue
+			}
+			if isProvider(rm.pod) && sim.Active(rm.pod) && len(t.VolumesOf(other)) > 0 && !t.policy.Waive.ProviderOrder {
+				t.fail(G5, "provider %s is removed before its user %s", name, other.Name)
+			}
+			if rm.escalated || t.givenUp() {
+				continue
+			}
+			for _, d := range declared {
+				if d.Pod.Name == name && d.After.Name == other.Name && (d.Until != drain.UntilEvicted || other.DeletionTimestamp == nil) {
+					t.fail(G5, "pod %s is removed before %s is %s", name, other.Name, d.Until)
+				}
+			}
+			if t.policy.Volumes.Serial && !sim.Finished(rm.pod) && !sim.Finished(other) && t.removed[other.UID] &&
+				len(t.VolumesOf(rm.pod)) > 0 && len(t.VolumesOf(other)) > 0 && t.policy.Escalation == drain.NoEscalation {
+				t.fail(G5, "volume pods %s and %s go at the same time", name, other.Name)
+			}
+			independent := len(declared) == 0 && !t.policy.OrderWebhooks && !isProvider(other)
+			if independent && op.Verdict.Decision != drain.Refuse && op.State != drain.StateBlocked && op.Verdict.Order < verdict.Order {
+				t.fail(G5, "pod %s is removed before %s, which has a lower order", name, other.Name)
+			}
+		}
+	}
+}

@@ -1,0 +1,268 @@
+// Package judge runs the real drainer in a world, and checks the guarantees
+// against the model's own state. It shares no decision code with the planner.
+package judge
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/drain/drainer"
+	"github.com/drainkit/drainkit/internal/sim"
+	"github.com/drainkit/drainkit/internal/sim/worlds"
+)
+
+// Guarantee names what a Violation breaks.
+type Guarantee string
+
+// The guarantees, and the contract of a filter.
+const (
+	G1   Guarantee = "G1 (no loop)"
+	G2   Guarantee = "G2 (no silent deadlock)"
+	G3   Guarantee = "G3 (no giving up)"
+	G4   Guarantee = "G4 (true diagnosis)"
+	G5   Guarantee = "G5 (no harm)"
+	G6   Guarantee = "G6 (true Drained)"
+	Pure Guarantee = "purity"
+)
+
+// Step is one pass of a runner over the node under test.
+type Step func(context.Context) (drain.Plan, error)
+
+// Subject is what is being judged.
+type Subject struct {
+	// Policy replaces the world's own.
+	Policy *drain.Policy
+	Custom worlds.Custom
+	// Runner replaces Honest. It is how tests break a runner on purpose.
+	Runner func(drainer.Config) Step
+	// CheckPurity probes the filters, and that no input is ever changed.
+	CheckPurity bool
+}
+
+// Honest is the real runner.
+func Honest(config drainer.Config) Step {
+	d, err := drainer.New(config)
+	return func(ctx context.Context) (drain.Plan, error) {
+		if err != nil {
+			return drain.Plan{}, err
+		}
+		return d.Step(ctx, worlds.Node)
+	}
+}
+
+// Violation is a broken guarantee.
+type Violation struct {
+	Guarantee Guarantee
+	Detail    string
+}
+
+// Report is what happened in one world.
+type Report struct {
+	// Violation is the first one. The run ends with it.
+	Violation *Violation
+	Last      drain.Plan
+	Steps     int
+	// Reached holds every outcome, pod state, blocker reason and warning seen.
+	Reached map[string]bool
+}
+
+const (
+	// restAfter is how long nothing may move before a drain counts as at rest.
+	// It is well above every delay in a world and every default timeout.
+	restAfter = 30 * time.Minute
+	maxSteps  = 1000
+	// amnesiaSteps is enough for a loop to come round several times.
+	amnesiaSteps = 16
+	maxRemedies  = 2
+)
+
+// trial is one world being run.
+type trial struct {
+	*sim.Cluster
+	world   worlds.World
+	subject Subject
+	policy  drain.Policy
+	report  Report
+	log     *transcript
+
+	host
+	memory
+	claims
+	purity
+
+	// began is when the drain's Progress may first have been stored.
+	began time.Time
+	// stirred is the last fault or change to any pod or volume on the node.
+	// advanced is the last of those that touched a pod that has to go.
+	stirred, advanced time.Time
+	// watchedSince is from when the runner can be held to its stall bound.
+	watchedSince time.Time
+	stepsWatched int
+	leaving      map[types.UID]bool
+	// podless holds when each volume on the node lost its last pod.
+	podless map[string]time.Time
+}
+
+// Run drains the world's node until the drain ends or rests.
+func Run(w worlds.World, s Subject) Report { return run(w, s, nil) }
+
+func run(w worlds.World, s Subject, log *transcript) (report Report) {
+	t := &trial{world: w, subject: s, log: log, leaving: map[types.UID]bool{}, podless: map[string]time.Time{}}
+	t.report.Reached = map[string]bool{}
+	t.Cluster = w.Build(s.Custom)
+	t.policy = w.DrainPolicy()
+	if s.Policy != nil {
+		t.policy = *s.Policy
+		if !t.policy.Deadline.IsZero() {
+			t.policy.Deadline = worlds.Start.Add(10 * time.Minute)
+		}
+	}
+	t.stirred, t.advanced = t.Now, t.Now
+	t.OnChange = t.observe
+	t.forget()
+	t.log.begin(t)
+	defer func() {
+		if r := recover(); r != nil {
+			t.fail(Pure, "the policy panics: %v", r)
+		}
+		report = t.report
+	}()
+	t.drain()
+	t.checkReplay()
+	return t.report
+}
+
+func (t *trial) fail(g Guarantee, format string, args ...any) {
+	if t.report.Violation == nil {
+		t.report.Violation = &Violation{g, fmt.Sprintf(format, args...)}
+		t.log.add(t, "VIOLATION of %s: %s", g, t.report.Violation.Detail)
+	}
+}
+
+func (t *trial) drain() {
+	remedies := 0
+	for t.report.Violation == nil {
+		if t.report.Steps++; t.report.Steps > maxSteps {
+			t.fail(G2, "the drain neither ends nor rests within %d Steps", maxSteps)
+			return
+		}
+		t.probeFilters()
+		if t.report.Violation != nil {
+			return
+		}
+		t.stepOtherNode()
+		plan, ok := t.step()
+		wait := time.Second
+		switch {
+		case t.world.Host.Amnesia:
+			if t.report.Steps == amnesiaSteps {
+				return
+			}
+			wait = 3 * time.Second
+		case !ok:
+		case plan.Final():
+			return
+		case t.Now.Sub(t.advanced) >= restAfter:
+			t.checkRest(plan)
+			if remedies++; remedies > maxRemedies || !t.applyRemedy(plan) {
+				return
+			}
+		default:
+			// A host may be late, and being later as the drain idles keeps a run short.
+			wait = max(plan.RequeueAfter, min(2*t.Now.Sub(t.advanced), 8*time.Minute))
+		}
+		t.pass(wait)
+	}
+}
+
+// pass lets time go by, and kills the node when its moment comes.
+func (t *trial) pass(d time.Duration) {
+	end := t.Now.Add(d)
+	death := worlds.Start.Add(time.Duration(t.world.DiesAt) * time.Second)
+	if t.world.DiesAt > 0 && !end.Before(death) && sim.Alive(t.node()) {
+		t.Advance(max(0, death.Sub(t.Now)))
+		t.log.add(t, "the kubelet dies")
+		t.Kill(worlds.Node, t.Now)
+		t.someoneActed()
+	}
+	t.Advance(end.Sub(t.Now))
+}
+
+// step runs and judges one Step of the drain under test.
+func (t *trial) step() (drain.Plan, bool) {
+	r := t.newRunner(true)
+	plan, err := r.run()
+	t.endStep()
+	if err != nil {
+		t.log.add(t, "step fails: %v", err)
+		if r.clean() {
+			t.fail(G3, "a Step fails with no fault: %v", err)
+		}
+		return plan, false
+	}
+	t.report.Last = plan
+	t.log.plan(t, plan)
+	t.note(plan)
+	t.checkLiveness(plan)
+	if r.clean() {
+		t.checkDiagnosis(plan)
+	}
+	return plan, true
+}
+
+func (t *trial) note(plan drain.Plan) {
+	reached := t.report.Reached
+	reached[string(plan.Outcome)] = true
+	for _, pod := range plan.Pods {
+		reached["state "+string(pod.State)] = true
+		if !pod.State.Stays() && !t.leaving[pod.Pod.UID] {
+			t.leaving[pod.Pod.UID] = true
+			t.stir(true)
+		}
+	}
+	for _, b := range plan.Blockers {
+		reached[string(b.Reason)] = true
+	}
+	for _, w := range plan.Warnings {
+		reached[string(w.Kind)] = true
+	}
+}
+
+func (t *trial) stepOtherNode() {
+	if !t.world.OtherDrain {
+		return
+	}
+	d, err := drainer.New(drainer.Config{Client: Client{t.Cluster}, Clock: Clock(t.Cluster), Concurrency: 1})
+	if err == nil {
+		_, err = d.Step(context.Background(), worlds.OtherNode)
+	}
+	if err != nil {
+		t.fail(G3, "the drain of the other node fails: %v", err)
+	}
+}
+
+func (t *trial) node() *corev1.Node { return t.Nodes.Get("", worlds.Node) }
+
+// The policy's documented defaults, stated again so that a change to them fails a test.
+func (t *trial) perReplica() int           { return cmp.Or(t.policy.Allowance.PerReplica, 3) }
+func (t *trial) spare() int                { return cmp.Or(t.policy.Allowance.Spare, 20) }
+func (t *trial) stallAfter() time.Duration { return cmp.Or(t.policy.StallAfter, 2*time.Minute) }
+func (t *trial) detachTimeout() time.Duration {
+	return cmp.Or(t.policy.Volumes.DetachTimeout, 5*time.Minute)
+}
+
+// givenUp reports whether the policy may treat the node as unreachable.
+func (t *trial) givenUp() bool {
+	node := t.node()
+	since, down := node.Status.Conditions[0].LastTransitionTime.Time, !sim.Alive(node)
+	if test := t.policy.Unreachable.Since; test != nil {
+		since, down = test(node)
+	}
+	return down && t.Now.Sub(since) >= cmp.Or(t.policy.Unreachable.After, 5*time.Minute)
+}

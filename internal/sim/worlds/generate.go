@@ -1,0 +1,126 @@
+package worlds
+
+import (
+	"pgregory.net/rapid"
+)
+
+// Generator draws worlds. A user's policy takes the place of the generated
+// one, and hooks is how many pod hooks the user has.
+func Generator(withPolicy bool, hooks int) *rapid.Generator[World] {
+	return rapid.Custom(func(t *rapid.T) World {
+		d := dice{t}
+		var w World
+		n := 1 + d.below(4)
+		hasStorage := d.oneIn(3)
+		for range n {
+			workload := d.workload(hasStorage)
+			for i := range hooks {
+				if d.oneIn(max(2, hooks)) {
+					workload.Hooks |= 1 << i
+				}
+			}
+			if withPolicy {
+				workload.Rule = d.rule(n)
+			}
+			w.Workloads = append(w.Workloads, workload)
+		}
+		for range pick(d, 0, 0, 1, 1, 1, 2, 2, 3) {
+			w.Budgets = append(w.Budgets, Budget{Workload: d.below(n), All: d.oneIn(8), AlwaysAllow: d.oneIn(8),
+				Limit: pick(d, "", "", "", "", "min 1", "min 1", "min 2", "max 0", "max 2", "max 50%", "min 60%", "none")})
+		}
+		if hasStorage {
+			w.Storage = Storage{
+				Plugin:     pick(d, NoPlugin, PluginDaemonSet, PluginDeployment, PluginDeployment, PluginPreempting),
+				Controller: d.oneIn(3), ProvidersUseVolumes: d.oneIn(8),
+				DetachSeconds: pick(d, 0, 0, 20, 150), DetachFails: d.oneIn(12),
+			}
+		}
+		w.NoRoom, w.Pressure, w.Webhook = d.oneIn(8), d.oneIn(10), d.oneIn(10)
+		w.NamespaceTerminating, w.OtherDrain = d.oneIn(64), d.oneIn(12)
+		w.DiesAt = rarely(d, 10, -600, -280, 2, 30)
+		w.WorkloadLag, w.SchedulerLag, w.BudgetLag = rarely(d, 3, 1, 4), rarely(d, 3, 1, 4), rarely(d, 3, 1, 4)
+		if withPolicy {
+			w.Policy = d.policy(w)
+		}
+		w.Host = Host{Store: d.oneIn(3), Cache: d.oneIn(2), Amnesia: d.oneIn(24), Denied: d.oneIn(32),
+			Forbidden: rarely(d, 6, "PodDisruptionBudget", "DaemonSet", "PersistentVolumeClaim", "VolumeAttachment", "Namespace", "ReplicaSet")}
+		for range pick(d, 0, 0, 1, 2, 3, 5) {
+			w.Faults = append(w.Faults, Fault{Call: d.below(pick(d, 12, 40)),
+				Kind: pick(d, Error, LostReply, Crash, Delay, Stale, LoseProgress, SecondDrain, Replace)})
+		}
+		return w
+	})
+}
+
+// dice draws evenly. rapid's own ranges favour their ends, which would make
+// the stated odds untrue.
+type dice struct{ t *rapid.T }
+
+var coin = rapid.Bool()
+
+func (d dice) below(n int) int {
+	for {
+		v := 0
+		for bit := 1; bit < n; bit <<= 1 {
+			if coin.Draw(d.t, "bit") {
+				v |= bit
+			}
+		}
+		if v < n {
+			return v
+		}
+	}
+}
+
+func (d dice) oneIn(n int) bool { return d.below(n) == n-1 }
+
+func pick[T any](d dice, choices ...T) T { return choices[d.below(len(choices))] }
+
+func rarely[T any](d dice, oneIn int, choices ...T) (zero T) {
+	if d.oneIn(oneIn) {
+		return pick(d, choices...)
+	}
+	return zero
+}
+
+func (d dice) workload(hasStorage bool) Workload {
+	w := Workload{
+		Kind: pick(d, ReplicaSet, ReplicaSet, ReplicaSet, ReplicaSet, ReplicaSet, ReplicaSet, StatefulSet, StatefulSet,
+			StatefulSet, StatefulSet, DaemonSet, DaemonSet, Job, Bare, Mirror, Operator),
+		More: pick(d, 0, 0, 1, 2), Elsewhere: pick(d, 0, 0, 1, 2),
+		Tolerates: d.oneIn(8), SetsNodeName: d.oneIn(16),
+		Unready: d.oneIn(8), Failed: d.oneIn(8), ReplacementsUnready: d.oneIn(16),
+		EmptyDir: d.oneIn(16), Volume: hasStorage && !d.oneIn(4),
+		Finalizer: rarely(d, 8, 3, 40, -1), SlowStop: d.oneIn(16), Priority: rarely(d, 4, 10, 20),
+	}
+	if w.Kind == Job || w.Kind == Bare {
+		w.CompletesAt = pick(d, 0, 5, 40, 300)
+	}
+	return w
+}
+
+func (d dice) rule(workloads int) Rule {
+	r := Rule{
+		Decision: rarely(d, 4, "Evict", "Evict", "Evict", "WaitCompleted", "Skip", "Refuse"),
+		Flaps:    d.oneIn(16), Order: rarely(d, 4, -1, 1, 2),
+	}
+	if d.oneIn(6) {
+		r.After, r.Until = 1+d.below(workloads), pick(d, "", "Evicted", "Detached", "Reattached")
+	}
+	return r
+}
+
+func (d dice) policy(w World) Policy {
+	p := Policy{
+		EvictUnmanaged: !d.oneIn(4), EvictLocalStorage: !d.oneIn(4), HoldOnRefusal: d.oneIn(4),
+		DisableEviction: d.oneIn(16), SkipLongTerminating: d.oneIn(8), NamespaceSelector: d.oneIn(8),
+		OrderWebhooks: w.Webhook && !d.oneIn(4), Taint: d.oneIn(4), BlockReturning: d.oneIn(4),
+		Serial: d.oneIn(4), SkipDetachWait: d.oneIn(8), AwaitBudgets: d.oneIn(4),
+		PerReplica: rarely(d, 4, 1, 2), Spare: pick(d, 0, 1, 2, 3), MaxGrace: rarely(d, 8, 10),
+		Timeout: rarely(d, 6, 5, 45, 400),
+	}
+	if p.Timeout > 0 {
+		p.Escalation = pick(d, "", "", "DeleteInTime", "ForceDeleteAtDeadline")
+	}
+	return p
+}
