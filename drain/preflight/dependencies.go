@@ -1,0 +1,83 @@
+package preflight
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/drainkit/drainkit/csi"
+	"github.com/drainkit/drainkit/drain"
+)
+
+// dependency is a service that drains need, with its Ready backends.
+type dependency struct {
+	name     string
+	backends []drain.Ref
+	// hosts counts the nodes that have a backend.
+	hosts int
+}
+
+// findDependencies counts even a backend that the drain skips, since a node is
+// drained in order to be stopped.
+func (c *checker) findDependencies() {
+	add := func(d *dependency, n *node, pod *corev1.Pod) {
+		d.backends = append(d.backends, drain.RefTo(pod))
+		if !slices.Contains(n.backs, d) {
+			d.hosts++
+			n.backs = append(n.backs, d)
+		}
+	}
+
+	byName := make(map[string]*node, len(c.nodes))
+	services := map[csi.Service]*dependency{}
+	for _, n := range c.nodes {
+		byName[n.Name] = n
+		for _, pod := range n.pods {
+			for _, s := range c.Policy.Volumes.Providers.Serves(pod) {
+				if s.Role == csi.NodePlugin || !serving(pod) {
+					continue
+				}
+				if services[s] == nil {
+					services[s] = &dependency{name: "the " + string(s.Role) + " of the CSI driver " + s.Driver}
+				}
+				add(services[s], n, pod)
+			}
+		}
+	}
+
+	for _, kind := range []drain.Kind{drain.KindValidatingWebhooks, drain.KindMutatingWebhooks} {
+		if !c.snapshot.Has(drain.Query{Kind: kind}) {
+			c.unread.Insert(kind)
+		}
+	}
+	for _, hook := range c.snapshot.Webhooks() {
+		if len(hook.Backends) == 0 && !c.snapshot.Has(drain.Query{Kind: drain.KindService, Namespace: hook.Service.Namespace, Name: hook.Service.Name}) {
+			c.unread.Insert(drain.KindService)
+		}
+		d := &dependency{name: "the fail-closed webhook " + hook.Name}
+		for _, pod := range hook.Backends {
+			if n := byName[pod.Spec.NodeName]; n != nil {
+				add(d, n, pod)
+			}
+		}
+	}
+
+	for _, n := range c.nodes {
+		for _, d := range n.backs {
+			if d.hosts == 1 && n.checked {
+				c.warn(WarningLastBackend, []string{n.Name}, d.backends, "one node has every backend of "+d.name+", which is down until a replacement is Ready")
+			}
+		}
+	}
+}
+
+func serving(pod *corev1.Pod) bool {
+	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+// goesAlone reports whether the node takes a dependency down by itself.
+func (n *node) goesAlone() bool {
+	return slices.ContainsFunc(n.backs, func(d *dependency) bool { return d.hosts == 1 })
+}
