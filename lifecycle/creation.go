@@ -32,7 +32,8 @@ const (
 	ReasonRegistrationTimeout Reason = "RegistrationTimeout"
 	// ReasonReadyTimeout means that the node registered and was not Ready in time.
 	ReasonReadyTimeout Reason = "ReadyTimeout"
-	// ReasonNameCollision means that an earlier node holds the name.
+	// ReasonNameCollision means that an earlier node holds the machine's node name.
+	// FinalizerPolicy gives it too.
 	ReasonNameCollision Reason = "NameCollision"
 )
 
@@ -72,8 +73,8 @@ type CreationStatus struct {
 // Running: a node that fails later would be WaitingForReady again.
 func (p CreationPolicy) Status(facts CreationFacts, now time.Time) CreationStatus {
 	node, m := facts.Node, facts.Machine
-	// A node that is older than the machine is not its own by name alone.
-	if m.Matches(node) && (m.identifies(node) || !node.CreationTimestamp.Time.Before(facts.Started.Truncate(time.Second))) {
+	m.Created = cmp.Or(m.Created.UTC(), facts.Started)
+	if m.Matches(node) {
 		ready, since := readiness(node)
 		if ready {
 			return CreationStatus{Phase: Running, Reason: ReasonReady, Message: "node " + node.Name + " is Ready"}

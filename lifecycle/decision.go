@@ -88,7 +88,7 @@ type Decision struct {
 	Subject *corev1.Node
 	// Machine is the node's machine, if it has exactly one.
 	Machine *Machine
-	// Collisions are machines that claim the node's name and have another UID or providerID.
+	// Collisions are machines that claim the node's name and do not match it.
 	Collisions []Machine
 	// Taints is the whole new list, for SetTaints.
 	Taints []corev1.Taint

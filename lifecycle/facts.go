@@ -34,6 +34,8 @@ type Machine struct {
 	NodeName   string
 	NodeUID    types.UID
 	ProviderID string
+	// Created, if set, keeps an older node from matching by its name alone.
+	Created time.Time
 	// Deleting is set once its deletion has begun.
 	Deleting bool
 }
@@ -47,13 +49,18 @@ func (m Machine) String() string {
 }
 
 // Matches reports whether node is the machine's. An equal UID or providerID
-// decides. An equal name counts only if neither is known to differ.
+// decides. An equal name counts only if neither is known to differ, and the node
+// is not older than the machine.
 func (m Machine) Matches(node *corev1.Node) bool {
 	if node == nil {
 		return false
 	}
-	return m.identifies(node) ||
-		m.NodeName == node.Name && m.NodeUID == "" && (m.ProviderID == "" || node.Spec.ProviderID == "")
+	return m.identifies(node) || m.names(node) && !node.CreationTimestamp.Time.Before(m.Created.Truncate(time.Second))
+}
+
+// names reports whether the name is equal, and nothing else is known to differ.
+func (m Machine) names(node *corev1.Node) bool {
+	return m.NodeName == node.Name && m.NodeUID == "" && (m.ProviderID == "" || node.Spec.ProviderID == "")
 }
 
 // identifies is a match by more than a name, which can be reused.

@@ -95,6 +95,9 @@ func (p FinalizerPolicy) orphan(node *corev1.Node, finalizer string, facts Facts
 		return decide(ReleaseFinalizer, ReasonMachineGone, "the node is deleted and has no machine")
 	case isKept(node):
 		return optedOut()
+	case slices.ContainsFunc(facts.Machines, func(m Machine) bool { return m.names(node) }):
+		// Either its successor, or its own machine restored from a backup.
+		return decide(NoAction, ReasonNameCollision, "the node stays until the newer machine of its name has a providerID or node UID to compare")
 	case len(facts.Nodes) == 0:
 		return needNodes()
 	}

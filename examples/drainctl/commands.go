@@ -8,4 +8,5 @@ var commands = []command{
 	planCommand,
 	csiCommand,
 	taintsCommand,
+	reapCommand,
 }

@@ -26,6 +26,7 @@ type pass struct {
 	// listed is the list that a sweep began with.
 	listed         []*corev1.Node
 	machinesListed bool
+	machinesErr    error
 	// failed keeps a sweep from repeating a failing read for each node.
 	failed map[lifecycle.Action]error
 	// stored is facts.History as it was loaded.
@@ -83,15 +84,13 @@ func (p *pass) settle(ctx context.Context, decide func() lifecycle.Decision) (li
 }
 
 func (p *pass) listMachines(ctx context.Context) error {
-	if p.machinesListed {
-		return nil
+	if !p.machinesListed {
+		p.machinesListed = true
+		if p.facts.Machines, p.machinesErr = p.config.Machines.List(ctx, false); p.machinesErr != nil {
+			p.machinesErr = fmt.Errorf("list machines: %w", p.machinesErr)
+		}
 	}
-	machines, err := p.config.Machines.List(ctx, false)
-	if err != nil {
-		return fmt.Errorf("list machines: %w", err)
-	}
-	p.facts.Machines, p.machinesListed = machines, true
-	return nil
+	return p.machinesErr
 }
 
 func (p *pass) confirmMachines(ctx context.Context) error {

@@ -1,0 +1,50 @@
+# All that `drainctl reap` needs. Apply this before reap.yaml.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: drainctl-reap
+  namespace: kube-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drainctl-reap
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, patch, delete] # patch is for the taints of stopped nodes
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: drainctl-reap
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drainctl-reap}
+subjects:
+  - {kind: ServiceAccount, name: drainctl-reap, namespace: kube-system}
+---
+# The recent deletions, for the rate limit. It is made here, as RBAC cannot limit `create` to one name.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: drainctl-reap
+  namespace: kube-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: drainctl-reap
+  namespace: kube-system
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [drainctl-reap]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: drainctl-reap
+  namespace: kube-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: drainctl-reap}
+subjects:
+  - {kind: ServiceAccount, name: drainctl-reap, namespace: kube-system}

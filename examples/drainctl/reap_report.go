@@ -1,0 +1,81 @@
+package main
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/drainkit/drainkit/lifecycle"
+	"github.com/drainkit/drainkit/lifecycle/reconciler"
+)
+
+// reapReport prints a node's decision when it differs from that of the last pass.
+type reapReport struct {
+	out    io.Writer
+	dryRun bool
+	// causes holds why PROGRAM gave no answer in this pass, by node.
+	causes map[string]error
+	last   map[string]string
+}
+
+func (r *reapReport) note(e reconciler.Event) {
+	if e.Kind == reconciler.InstanceUnknown {
+		r.causes[e.Node] = e.Err
+	}
+}
+
+// print takes the results of a pass. complete means that it had no error.
+func (r *reapReport) print(results []reconciler.Result, complete bool) {
+	lines := map[string]string{}
+	for _, result := range results {
+		line := r.line(result)
+		if line == "" {
+			continue
+		}
+		wrote := result.DeadNode.Action != lifecycle.NoAction && result.Err == nil && !r.dryRun
+		if lines[result.Node] = line; wrote || line != r.last[result.Node] {
+			fmt.Fprintln(r.out, escape(line))
+		}
+	}
+	if complete && len(lines) == 0 && (r.last == nil || len(r.last) > 0) {
+		fmt.Fprintln(r.out, "Every node is Ready.")
+	}
+	if complete || len(lines) > 0 {
+		r.last = lines
+	}
+	clear(r.causes)
+}
+
+func (r *reapReport) line(result reconciler.Result) string {
+	d := result.DeadNode
+	if d.Reason == "" || d.Reason == lifecycle.ReasonReady && d.Action == lifecycle.NoAction {
+		return ""
+	}
+	verb, would := "kept", "kept"
+	switch {
+	case result.Err != nil:
+		verb, would = "failed", "failed"
+	case d.Action == lifecycle.DeleteNode:
+		verb, would = "deleted", "would delete"
+	case d.Action == lifecycle.SetTaints && (d.Reason == lifecycle.ReasonReady || d.Reason == lifecycle.ReasonInstanceRunning):
+		verb, would = "untainted", "would untaint"
+	case d.Action == lifecycle.SetTaints:
+		verb, would = "tainted", "would taint"
+	}
+	if r.dryRun {
+		verb = would
+	}
+	line := fmt.Sprintf("%s: %s (%s): %s", result.Node, verb, d.Reason, d.Message)
+	switch cause := r.causes[result.Node]; {
+	case result.Err != nil:
+		line += ": " + result.Err.Error()
+	case d.Reason == lifecycle.ReasonInstanceUnknown && cause != nil:
+		line += ": " + cause.Error()
+	case d.Reason == lifecycle.ReasonNoProvider:
+		line += "; pass --instance-command or --delete-after"
+	case d.Reason == lifecycle.ReasonBrake:
+		line += "; --no-brake lifts it for all"
+	case d.Reason == lifecycle.ReasonProviderDoubtful:
+		line += "; see also --cross-check"
+	}
+	return line
+}

@@ -1,0 +1,48 @@
+package lifecycle_test
+
+import (
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/drainkit/drainkit/lifecycle"
+)
+
+func TestCreationStatus(t *testing.T) {
+	type facts = lifecycle.CreationFacts
+	policy := lifecycle.CreationPolicy{InstanceTimeout: 2 * time.Hour, RegistrationTimeout: 20 * time.Minute}
+	lately, longAgo := noon.Add(-15*time.Minute), noon.Add(-3*time.Hour)
+	messages := map[string]lifecycle.Reason{}
+	for _, tc := range []struct {
+		name     string
+		facts    facts
+		phase    lifecycle.CreationPhase
+		reason   lifecycle.Reason
+		timedOut bool
+	}{
+		{"nothing known", facts{}, lifecycle.CreatingInstance, lifecycle.ReasonInProgress, false},
+		{"quota", facts{Started: lately, ProviderError: "quota exceeded"}, lifecycle.CreatingInstance, lifecycle.ReasonProviderFailed, false},
+		{"quota for long", facts{Started: longAgo, ProviderError: "quota exceeded"}, lifecycle.CreatingInstance, lifecycle.ReasonProviderFailed, true},
+		{"silent provider", facts{Started: longAgo}, lifecycle.CreatingInstance, lifecycle.ReasonInstanceTimeout, true},
+		{"created at last", facts{Started: longAgo, InstanceCreated: lately, ProviderError: "old", NodeRead: true}, lifecycle.WaitingForRegistration, lifecycle.ReasonInProgress, false},
+		{"not listed yet", facts{InstanceCreated: lately, Instance: gone, NodeRead: true}, lifecycle.WaitingForRegistration, lifecycle.ReasonInProgress, false},
+		{"never registered", facts{InstanceCreated: longAgo, NodeRead: true}, lifecycle.WaitingForRegistration, lifecycle.ReasonRegistrationTimeout, true},
+		{"cache miss", facts{InstanceCreated: longAgo}, lifecycle.WaitingForRegistration, lifecycle.ReasonUnconfirmed, false},
+		{"reclaimed", facts{InstanceCreated: longAgo, Instance: gone, NodeRead: true}, lifecycle.WaitingForRegistration, lifecycle.ReasonInstanceGone, true},
+		{"lingering namesake", facts{Started: lately, InstanceCreated: lately, Node: newNode("a", func(n *corev1.Node) { n.Spec.ProviderID = "" })}, lifecycle.WaitingForRegistration, lifecycle.ReasonNameCollision, false},
+		{"registered", facts{Node: newNode("a", down, aged(time.Minute))}, lifecycle.WaitingForReady, lifecycle.ReasonInProgress, false},
+		{"never Ready", facts{Node: newNode("a", down, aged(10*time.Minute))}, lifecycle.WaitingForReady, lifecycle.ReasonReadyTimeout, true},
+		{"Ready", facts{Started: longAgo, Node: newNode("a")}, lifecycle.Running, lifecycle.ReasonReady, false},
+	} {
+		tc.facts.Machine = machineOf("a")
+		got := policy.Status(tc.facts, noon)
+		if got.Phase != tc.phase || got.Reason != tc.reason || got.TimedOut != tc.timedOut {
+			t.Errorf("%s: %+v", tc.name, got)
+		}
+		if other, seen := messages[got.Message]; seen && other != got.Reason {
+			t.Errorf("%s: %s has the same message", tc.name, other)
+		}
+		messages[got.Message] = got.Reason
+	}
+}

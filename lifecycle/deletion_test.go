@@ -1,0 +1,87 @@
+package lifecycle_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/drainkit/drainkit/lifecycle"
+)
+
+// stateAt has come to a phase at noon, with node a in sight.
+func stateAt(phase lifecycle.Phase) lifecycle.DeletionState {
+	facts := lifecycle.DeletionFacts{Machine: machineOf("a"), Node: newNode("a"), NodeRead: true, PreDrainHooks: []string{"x"}}
+	state := lifecycle.DeletionPolicy{}.Plan(facts, lifecycle.DeletionState{}, noon).State
+	for state.Phase() != phase {
+		state = state.End(lifecycle.Completed, noon)
+	}
+	return state
+}
+
+func TestDeletionPlan(t *testing.T) {
+	type (
+		policy = lifecycle.DeletionPolicy
+		facts  = lifecycle.DeletionFacts
+	)
+	skip, minute := lifecycle.PhaseRule{Skip: true}, lifecycle.PhaseRule{Timeout: time.Minute}
+	again := func(n *corev1.Node) { n.UID = "again" }
+	for _, tc := range []struct {
+		name               string
+		from               lifecycle.Phase
+		policy             policy
+		facts              facts
+		unread             bool
+		want               lifecycle.Phase
+		waits              bool
+		collision, overdue bool
+		says               string
+	}{
+		{name: "hooks", from: "PreDrainHooks", facts: facts{Node: newNode("a"), PreDrainHooks: []string{"z", "b"}}, want: "PreDrainHooks", waits: true, says: "hooks b, z"},
+		{name: "hooks time out", from: "PreDrainHooks", policy: policy{PreDrainHooks: minute}, facts: facts{Node: newNode("a"), PreDrainHooks: []string{"z"}}, want: "Cordon"},
+		{name: "each timeout has its own start", from: "Drain", policy: policy{Drain: minute, VolumeWait: minute}, facts: facts{Node: newNode("a")}, want: "VolumeWait"},
+		{name: "opt-outs", from: "Drain", policy: policy{Drain: skip, VolumeWait: skip}, facts: facts{Node: newNode("a")}, want: "DeleteInstance"},
+		{name: "no node", from: "PreDrainHooks", want: "DeleteInstance"},
+		{name: "unread is not absent", from: "Drain", unread: true, want: "Drain", waits: true},
+		{name: "unread, timed out", from: "DeleteNode", policy: policy{DeleteNode: minute, ReleaseFinalizer: skip}, unread: true, want: "Done", waits: true},
+		{name: "instance gone", from: "Drain", facts: facts{Node: newNode("a", down), Instance: gone, PreTerminateHooks: []string{"etcd"}}, want: "PreTerminateHooks", waits: true},
+		{name: "instance gone, node Ready", from: "Drain", facts: facts{Node: newNode("a"), Instance: gone}, want: "Drain", waits: true, says: "is Ready"},
+		{name: "the instance is never given up", from: "DeleteInstance", policy: policy{DeleteInstance: minute}, want: "DeleteInstance", overdue: true},
+		{name: "a node that was not deleted is not released", from: "DeleteNode", policy: policy{DeleteNode: minute}, facts: facts{Node: newNode("a", held)}, want: "Done", waits: true},
+		{name: "a node that is to stay is released", from: "DeleteNode", policy: policy{DeleteNode: skip}, facts: facts{Node: newNode("a", held)}, want: "ReleaseFinalizer"},
+		{name: "name reused", from: "Drain", facts: facts{Node: newNode("a", again, func(n *corev1.Node) { n.Spec.ProviderID = "vm://new" })}, want: "DeleteInstance", collision: true},
+		{name: "name reused, no providerID yet", from: "DeleteNode", facts: facts{Node: newNode("a", again, func(n *corev1.Node) { n.Spec.ProviderID = "" })}, want: "Done", waits: true, collision: true},
+		{name: "providerID reused", from: "DeleteNode", facts: facts{Node: newNode("a", again)}, want: "Done", waits: true, collision: true},
+		{name: "registered again", from: "Drain", facts: facts{Node: newNode("a", again)}, want: "Drain"},
+	} {
+		tc.facts.Machine, tc.facts.NodeRead = machineOf("a"), !tc.unread
+		state := stateAt(tc.from)
+		plan := tc.policy.Plan(tc.facts, state, noon.Add(time.Minute))
+		if plan.Phase != tc.want || plan.Act == tc.waits || plan.Collision != tc.collision || plan.Overdue != tc.overdue || !strings.Contains(plan.Message, tc.says) {
+			t.Errorf("%s: %+v", tc.name, plan)
+		}
+		if records := state.Phases(); records[len(records)-1] != (lifecycle.PhaseRecord{Phase: tc.from, Started: noon}) {
+			t.Errorf("%s: the state was changed", tc.name)
+		}
+	}
+}
+
+func TestOnlyAnInstanceThatIsSeenAgainIsDrainedAgain(t *testing.T) {
+	state := stateAt(lifecycle.PhaseDrain)
+	for _, instance := range []lifecycle.InstanceState{gone, unknown, running} {
+		facts := lifecycle.DeletionFacts{Machine: machineOf("a"), Node: newNode("a"), NodeRead: true, Instance: instance}
+		plan := lifecycle.DeletionPolicy{}.Plan(facts, state, noon)
+		if state = plan.State; plan.Phase != lifecycle.PhaseDrain || plan.Act != (instance == running) {
+			t.Errorf("%q: %+v", instance, plan)
+		}
+	}
+}
+
+func TestAnotherMachinesStateIsDropped(t *testing.T) {
+	facts := lifecycle.DeletionFacts{Machine: machineOf("a"), Node: newNode("a"), NodeRead: true}
+	facts.Machine.UID = "successor"
+	if plan := (lifecycle.DeletionPolicy{}).Plan(facts, stateAt(lifecycle.PhaseDeleteInstance), noon); plan.Phase != lifecycle.PhaseCordon {
+		t.Errorf("got %+v", plan)
+	}
+}

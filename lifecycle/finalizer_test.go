@@ -1,0 +1,89 @@
+package lifecycle_test
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/drainkit/drainkit/lifecycle"
+)
+
+func TestMatches(t *testing.T) {
+	node := newNode("a")
+	for name, tc := range map[string]struct {
+		machine lifecycle.Machine
+		want    bool
+	}{
+		"nothing known":           {lifecycle.Machine{}, false},
+		"name":                    {lifecycle.Machine{NodeName: "a"}, true},
+		"name, newer machine":     {lifecycle.Machine{NodeName: "a", Created: noon}, false},
+		"name, other providerID":  {lifecycle.Machine{NodeName: "a", ProviderID: "vm://new"}, false},
+		"name, other UID":         {lifecycle.Machine{NodeName: "a", NodeUID: "new"}, false},
+		"providerID alone":        {lifecycle.Machine{ProviderID: "vm://a", Created: noon}, true},
+		"registered again":        {lifecycle.Machine{NodeUID: "old", ProviderID: "vm://a"}, true},
+		"UID, respelt providerID": {lifecycle.Machine{NodeUID: "uid-a", ProviderID: "vm:///a"}, true},
+	} {
+		if got := tc.machine.Matches(node); got != tc.want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}
+
+func TestFinalizerPolicy(t *testing.T) {
+	type machines = []lifecycle.Machine
+	m := machineOf("a")
+	deleting, twin, successor := m, m, m
+	deleting.Deleting, twin.Name, successor.ProviderID = true, "twin", "vm://new"
+	byName, newer := lifecycle.Machine{NodeName: "a"}, lifecycle.Machine{NodeName: "a", Created: noon}
+	const none, read = lifecycle.NoAction, lifecycle.ReadMachines
+
+	for _, tc := range []struct {
+		name     string
+		policy   lifecycle.FinalizerPolicy
+		node     *corev1.Node
+		machines machines
+		others   []*corev1.Node
+		// The actions with machines from a cache, and confirmed.
+		cached, confirmed lifecycle.Action
+		reason            lifecycle.Reason
+		collisions        int
+	}{
+		{name: "new node", node: newNode("a"), machines: machines{m}, cached: lifecycle.AddFinalizer, confirmed: lifecycle.AddFinalizer, reason: lifecycle.ReasonManaged},
+		{name: "new node, known by name", node: newNode("a"), machines: machines{byName}, cached: read, confirmed: lifecycle.AddFinalizer, reason: lifecycle.ReasonManaged},
+		{name: "steady", node: newNode("a", held), machines: machines{m}, reason: lifecycle.ReasonManaged},
+		{name: "never ours", node: newNode("a"), reason: lifecycle.ReasonNotManaged},
+		{name: "too late to hold", node: newNode("a", deleted), machines: machines{m}, reason: lifecycle.ReasonTerminating},
+		{name: "two machines", node: newNode("a", held, deleted), machines: machines{twin, m}, reason: lifecycle.ReasonSeveralMachines},
+		{name: "machine on its way", node: newNode("a", held, deleted), machines: machines{deleting}, reason: lifecycle.ReasonMachineDeleting},
+		{name: "node deleted", node: newNode("a", held, deleted), machines: machines{m}, cached: read, confirmed: lifecycle.DeleteMachine, reason: lifecycle.ReasonNodeDeleted},
+		{name: "node deleted, machine kept", policy: lifecycle.FinalizerPolicy{KeepMachine: true}, node: newNode("a", held, deleted), machines: machines{m}, cached: read, confirmed: lifecycle.ReleaseFinalizer, reason: lifecycle.ReasonNodeDeleted},
+		{name: "orphan", node: newNode("a", held), cached: read, confirmed: lifecycle.DeleteNode, reason: lifecycle.ReasonMachineGone},
+		{name: "deleted orphan", node: newNode("a", held, deleted), cached: read, confirmed: lifecycle.ReleaseFinalizer, reason: lifecycle.ReasonMachineGone},
+		{name: "kept orphan", node: newNode("a", held, annotated(lifecycle.KeepAnnotation, "")), cached: read, confirmed: none, reason: lifecycle.ReasonOptedOut},
+		{name: "every machine missing", node: newNode("a", held), others: several(2, "b", held), cached: read, confirmed: none, reason: lifecycle.ReasonBrake},
+		{name: "orphan whose name is reused", node: newNode("a", held), machines: machines{successor}, cached: read, confirmed: lifecycle.DeleteNode, reason: lifecycle.ReasonMachineGone, collisions: 1},
+		{name: "stranger whose name is reused", node: newNode("a"), machines: machines{successor}, reason: lifecycle.ReasonNotManaged, collisions: 1},
+		{name: "successor or restored machine", node: newNode("a", held), machines: machines{newer}, cached: read, confirmed: none, reason: lifecycle.ReasonNameCollision, collisions: 1},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			decide := func(confirmed bool) lifecycle.Decision {
+				facts := lifecycle.Facts{Machines: tc.machines, MachinesConfirmed: confirmed, Nodes: append(tc.others, tc.node)}
+				return tc.policy.Decide(tc.node, lifecycle.DefaultFinalizer, facts, time.Time{})
+			}
+			if d := decide(false); d.Action != tc.cached {
+				t.Errorf("from a cache: %+v", d)
+			}
+			d := decide(true)
+			if d.Action != tc.confirmed || d.Reason != tc.reason || len(d.Collisions) != tc.collisions || d.Message == "" {
+				t.Errorf("confirmed: %+v", d)
+			}
+			slices.Reverse(tc.machines)
+			if diff := cmp.Diff(d, decide(true)); diff != "" {
+				t.Errorf("the order of machines matters:\n%s", diff)
+			}
+		})
+	}
+}

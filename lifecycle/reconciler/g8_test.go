@@ -1,0 +1,123 @@
+package reconciler_test
+
+import (
+	"context"
+	"flag"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/drainkit/drainkit/internal/sim/nodesim"
+	"github.com/drainkit/drainkit/lifecycle"
+	"github.com/drainkit/drainkit/lifecycle/reconciler"
+)
+
+var histories = flag.Uint64("histories", 500, "number of random histories for TestG8")
+
+func TestG8OnlyConfirmedAbsenceRemovesANodeAndAlwaysDoes(t *testing.T) {
+	var stats nodesim.Stats
+	for seed := range *histories {
+		if err := nodesim.Run(seed, &stats, nodesim.Breakage{}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	t.Logf("%d histories: %+v", *histories, stats)
+	for v, i := reflect.ValueOf(stats), 0; i < v.NumField(); i++ {
+		if v.Field(i).IsZero() {
+			t.Errorf("the histories had no %s", v.Type().Field(i).Name)
+		}
+	}
+}
+
+func TestG8DeletionEndsWhicheverWriteACrashFollows(t *testing.T) {
+	for force, atLeast := range map[bool]int{true: 2, false: 9} {
+		writes := 0
+		for ; ; writes++ {
+			crashed, err := nodesim.RunCrash(force, writes+1)
+			if err != nil {
+				t.Fatalf("force %v, crash after write %d: %v", force, writes+1, err)
+			}
+			if !crashed {
+				break
+			}
+		}
+		if t.Logf("force %v: %d writes", force, writes); writes < atLeast {
+			t.Errorf("force %v: only %d writes", force, writes)
+		}
+	}
+}
+
+// brokenFinalizers wraps the default policy, with an edit of its facts and of its decision.
+func brokenFinalizers(facts func(*lifecycle.Facts), decision func(*lifecycle.Decision)) nodesim.Breakage {
+	return nodesim.Breakage{Config: func(c *reconciler.Config) {
+		c.FinalizerPolicy = lifecycle.NodeFinalizerPolicyFunc(func(n *corev1.Node, finalizer string, f lifecycle.Facts, now time.Time) lifecycle.Decision {
+			if facts != nil {
+				facts(&f)
+			}
+			d := lifecycle.FinalizerPolicy{}.Decide(n, finalizer, f, now)
+			if decision != nil {
+				decision(&d)
+			}
+			return d
+		})
+	}}
+}
+
+func TestG8CatchesBrokenPolicies(t *testing.T) {
+	swap := func(from, to lifecycle.Action) nodesim.Breakage {
+		return brokenFinalizers(nil, func(d *lifecycle.Decision) {
+			if d.Action == from {
+				d.Action = to
+			}
+		})
+	}
+	config := func(edit func(*reconciler.Config)) nodesim.Breakage { return nodesim.Breakage{Config: edit} }
+	deletion := func(edit func(*reconciler.Deletion)) nodesim.Breakage { return nodesim.Breakage{Deletion: edit} }
+	for _, tc := range []struct {
+		name, want string
+		breakage   nodesim.Breakage
+	}{
+		{"trusts a cache miss", "is no orphan", brokenFinalizers(func(f *lifecycle.Facts) { f.MachinesConfirmed = true }, nil)},
+		{"matches by name alone", "not ours to hold", brokenFinalizers(func(f *lifecycle.Facts) {
+			f.Machines = slices.Clone(f.Machines)
+			for i := range f.Machines {
+				f.Machines[i].ProviderID, f.Machines[i].Created = "", time.Time{}
+			}
+		}, nil)},
+		{"releases before it deletes", "was released", swap(lifecycle.DeleteNode, lifecycle.ReleaseFinalizer)},
+		{"never releases", "hangs on our finalizer", swap(lifecycle.ReleaseFinalizer, lifecycle.NoAction)},
+		{"never deletes an orphan", "the orphan", swap(lifecycle.DeleteNode, lifecycle.NoAction)},
+		{"ignores the provider's error", "while its instance exists", config(func(c *reconciler.Config) {
+			honest := c.Instances
+			c.Instances = reconciler.InstancesFunc(func(ctx context.Context, n *corev1.Node) (lifecycle.InstanceState, error) {
+				state, _ := honest.State(ctx, n)
+				return state, nil
+			})
+		})},
+		{"believes the wrong region", "while its instance exists", config(func(c *reconciler.Config) { c.DeadNodes.CrossCheck = lifecycle.CrossCheckOff })},
+		{"has no minimum age", "while its instance exists", config(func(c *reconciler.Config) { c.DeadNodes.MinAge = 1 })},
+		{"has no brake", "in spite of the brake", config(func(c *reconciler.Config) { c.DeadNodes.Brake.Disable = true })},
+		{"brakes too soon", "the dead node", config(func(c *reconciler.Config) { c.DeadNodes.Brake = lifecycle.Brake{MinNodes: 1, Percent: 1} })},
+		{"forgets its deletions in a crash", "rate limit", config(func(c *reconciler.Config) { c.History = nil })},
+		{"forgets its phase", "never ended", deletion(func(d *reconciler.Deletion) { d.State = nil })},
+		{"drains a gone instance", "was drained after", deletion(func(d *reconciler.Deletion) { d.Instance = lifecycle.InstanceUnknown })},
+		{"skips the drain", "with pods on it", deletion(func(d *reconciler.Deletion) { d.Policy.Drain.Skip = true })},
+		{"ignores hooks", "in spite of a hook", deletion(func(d *reconciler.Deletion) { d.PreTerminateHooks = nil })},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			for seed := range uint64(2000) {
+				if err := nodesim.Run(seed, new(nodesim.Stats), tc.breakage); err != nil {
+					if first, _, _ := strings.Cut(err.Error(), "\n"); strings.Contains(first, tc.want) {
+						t.Log(first)
+						return
+					}
+				}
+			}
+			t.Errorf("no history reported %q", tc.want)
+		})
+	}
+}
