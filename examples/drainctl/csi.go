@@ -188,7 +188,7 @@ func (c *liveCatalog) Volume(name string) (*corev1.PersistentVolume, bool) {
 // riseFlag is --rise.
 type riseFlag corev1.ResourceList
 
-func (f *riseFlag) Type() string   { return "RESOURCE=AMOUNT,..." }
+func (f *riseFlag) Type() string   { return "RESOURCES" }
 func (f *riseFlag) String() string { return "" }
 
 func (f *riseFlag) Set(value string) error {

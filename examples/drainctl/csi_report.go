@@ -134,6 +134,8 @@ func (r csiReport) writeText(out io.Writer, offerFix bool) error {
 		case len(f.Stuck) > 0:
 			line("Forecast: the larger %s would deadlock the node, as %s could not unmount.", plugin, someRefs(f.Stuck))
 			line("  Beforehand: %s", f.Remedy.Message)
+		case len(f.Preempted) == 0 && f.Remedy.Outcome == csi.NoneExist:
+			line("Forecast: the larger %s would not fit, and preemption would not make room: %s.", plugin, f.Remedy.Message)
 		case len(f.Preempted) > 0:
 			line("Forecast: the larger %s would preempt %s, with no deadlock.", plugin, someRefs(f.Preempted))
 		default:

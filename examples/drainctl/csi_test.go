@@ -16,6 +16,7 @@ func TestCSINamesTheDeadlockInASnapshot(t *testing.T) {
 	input := testdataText(t, "csi-preemption.yaml")
 	runOnInput(t, input, "csi n1").want(exitBlocked, "default/csi-q6rkb", "disk.example.com", "default/db-0", "cpu=300m", "no safe victims", "--force-delete-stopped")
 	runOnInput(t, input, "csi n2").want(exitDone, "No deadlock on node n2", "default/csi-fqcfk")
+	runOnInput(t, input, "csi n2 --rise cpu=9").want(exitDone, "would not fit")
 	runOnInput(t, input, "csi n2 -o json").want(exitDone, `"deadlocks": []`).without("null")
 	runOnInput(t, nodeYAML("n1", "", ""), "csi n1").want(exitError, "no Pod objects")
 

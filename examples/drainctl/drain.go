@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -57,7 +58,7 @@ type drainJob struct {
 func (j *drainJob) run(ctx context.Context, queries []drain.Query) error {
 	nodes, err := j.closeNodes(ctx, queries)
 	if err != nil {
-		return err
+		return cmp.Or(ctx.Err(), err)
 	}
 	each := j.drain
 	if *j.dryRun != dryRunNone {
@@ -75,8 +76,10 @@ func (j *drainJob) run(ctx context.Context, queries []drain.Query) error {
 		if err == nil {
 			continue
 		}
-		if ctx.Err() != nil {
-			return err
+		if ctx.Err() != nil && *j.dryRun == dryRunNone {
+			return fmt.Errorf("%w The other nodes stay cordoned too", err)
+		} else if ctx.Err() != nil {
+			return ctx.Err()
 		}
 		j.report(ctx, err)
 		pending, failures = append(pending, node.Name), append(failures, err)

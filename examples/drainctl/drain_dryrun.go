@@ -76,12 +76,13 @@ func (j *drainJob) rehearse(ctx context.Context, node *corev1.Node) error {
 	if !node.Spec.Unschedulable {
 		fmt.Fprintf(j.stdout, "node/%s cordoned %s\n", name, suffix)
 	}
+	refused := hasRefusal(plan)
 	for _, pod := range slices.Concat(newPlanReport(plan, nil, plan.Deadline).byStep()...) {
 		path := refPath(pod.ref())
 		switch err := rejected[path]; {
 		case err != nil:
 			fmt.Fprintf(j.stdout, "pod %s rejected %s: %s\n", escape(path), suffix, serverAnswer(err))
-		case pod.Step > 0 && pod.State != drain.StateTerminating:
+		case pod.Step > 0 && pod.State != drain.StateTerminating && !refused:
 			fmt.Fprintf(j.stdout, "%s pod %s %s\n", verb, escape(path), suffix)
 		}
 	}

@@ -54,7 +54,8 @@ func TestDrainPrintsPlainLines(t *testing.T) {
 func TestRefusalEvictsNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := blockedShop(t)
-		r := c.run("drain worker").want(exitBlocked, "Pass --ignore-daemonsets", "stays cordoned")
+		r := c.run("drain worker").want(exitBlocked, "Pass --ignore-daemonsets", "stays cordoned",
+			"pods shop/web-1, storage/disk-1 waiting: another pod is refused")
 		c.run("drain worker --timeout 1m").want(exitTimedOut, "Pass --ignore-daemonsets")
 		if slices.Contains(c.writes(), "create pods") || strings.Count(r.stdout, "Blocker Refused") != 1 {
 			t.Errorf("writes %v; output:\n%s", c.writes(), r.stdout)
@@ -80,7 +81,7 @@ func TestBlockedDrainTriesUntilEachRunsOwnTimeout(t *testing.T) {
 func TestInterruptSaysHowToResume(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, interrupt := context.WithCancel(t.Context())
-		time.AfterFunc(time.Hour, interrupt)
+		time.AfterFunc(time.Minute, interrupt)
 		blockedShop(t).runUntil(ctx, "drain worker --ignore-daemonsets").want(exitError, "interrupted", "same command to resume", "uncordon worker", "pod shop/db-0 blocked")
 	})
 }
@@ -100,7 +101,7 @@ func TestDryRunWritesNothing(t *testing.T) {
 	}
 
 	c = blockedShop(t)
-	c.run("drain worker --dry-run=client").want(exitBlocked, "--ignore-daemonsets").without("drained")
+	c.run("drain worker --dry-run=client").want(exitBlocked, "--ignore-daemonsets").without("drained", "evicting")
 	c.run("drain worker --ignore-daemonsets --dry-run=server").want(exitBlocked, "evicting pod shop/web-1 (server dry run)", "pod shop/db-0 rejected")
 	c.run("plan worker").want(exitBlocked, "shop/web-1")
 	if slices.Contains(c.writes(), "patch nodes") {

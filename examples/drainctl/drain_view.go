@@ -139,9 +139,19 @@ func (v *drainView) summarize(plan drain.Plan) {
 		fmt.Fprintf(v.out, "\nStill on node %s:\n", escape(plan.Node))
 	}
 	v.listStaying(plan)
+	waiting := map[string][]drain.Ref{}
 	for _, p := range plan.Pods {
-		if !p.State.Stays() {
+		if p.State == drain.StateWaiting {
+			waiting[p.Detail] = append(waiting[p.Detail], p.Pod)
+		}
+	}
+	for _, p := range plan.Pods {
+		switch alike := waiting[p.Detail]; {
+		case p.State.Stays():
+		case p.State != drain.StateWaiting || len(alike) == 1:
 			fmt.Fprintln(v.out, podLine(p))
+		case alike[0] == p.Pod:
+			fmt.Fprintln(v.out, escape("pods "+someRefs(alike)+" waiting: "+p.Detail))
 		}
 	}
 	for _, volume := range plan.Volumes {

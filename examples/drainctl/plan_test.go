@@ -40,6 +40,7 @@ func TestPlanSaysWhatItCouldNotRead(t *testing.T) {
 	runOnInput(t, node+pod+noBudgets, planWorker).want(exitDone).without("PodDisruptionBudget")
 	runOnInput(t, node, planWorker).want(exitBlocked, "PodsNotRead")
 	runOnInput(t, pod, planWorker).want(exitDone, "shop/web", "not read: Node,")
+	runOnInput(t, node+strings.Replace(pod, "kind: Pod", "kind: pod", 1), planWorker).want(exitError, `kind "pod" must be spelt Pod`)
 	runOnInput(t, pod, "plan other").want(exitError, "the input has no Node objects")
 	runOnInput(t, node+pod, "plan other").want(exitError, `node "other" not found in the input, which has worker`)
 }

@@ -169,11 +169,11 @@ type providersFlag struct{ csi.Providers }
 
 func addProvidersFlag(flags *pflag.FlagSet) *providersFlag {
 	f := &providersFlag{}
-	flags.Var(f, "csi-provider", "Declare that pods serve a driver, as `ROLE=DRIVER[:NAMESPACE]:SELECTOR`; the role is NodePlugin, Controller or StorageServer; repeatable")
+	flags.Var(f, "csi-provider", "Declare that pods serve a driver, as ROLE=DRIVER[:NAMESPACE]:SELECTOR; the role is NodePlugin, Controller or StorageServer; repeatable")
 	return f
 }
 
-func (f *providersFlag) Type() string   { return "provider" }
+func (f *providersFlag) Type() string   { return "SPEC" }
 func (f *providersFlag) String() string { return "" }
 
 func (f *providersFlag) Set(value string) error {

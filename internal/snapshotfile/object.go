@@ -46,11 +46,16 @@ var kinds = map[string]kind{
 	"MutatingWebhookConfiguration":   {admissionv1.GroupName, false, func() object { return &admissionv1.MutatingWebhookConfiguration{} }},
 }
 
-// lookUp refuses another version of a known kind: ignoring it would hide objects,
-// and its fields may mean something else.
+// lookUp refuses another version or spelling of a known kind: ignoring it would hide
+// objects, and its fields may mean something else.
 func lookUp(meta metav1.TypeMeta) (k kind, known bool, err error) {
 	k, known = kinds[meta.Kind]
 	if !known {
+		for name, k := range kinds {
+			if strings.EqualFold(name, strings.TrimSpace(meta.Kind)) && meta.GroupVersionKind().Group == k.group {
+				return k, false, fmt.Errorf("kind %.80q must be spelt %s", meta.Kind, name)
+			}
+		}
 		return k, false, nil
 	}
 	if meta.APIVersion == "" {
