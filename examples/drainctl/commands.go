@@ -6,6 +6,7 @@ var commands = []command{
 	drainCommand,
 	uncordonCommand,
 	planCommand,
+	preflightCommand,
 	csiCommand,
 	taintsCommand,
 	reapCommand,

@@ -1,0 +1,132 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spf13/pflag"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/drain/preflight"
+	"github.com/drainkit/drainkit/internal/kube"
+)
+
+var preflightCommand = command{
+	name:    "preflight",
+	args:    "[NODE...]",
+	summary: "Show which nodes can drain, what blocks the others, and which may go together",
+	details: "It covers all nodes by default, and changes nothing. It exits with 2 if any node is blocked.\n" +
+		"Give it the flags that the drains will get.",
+	setup: func(flags *pflag.FlagSet) action {
+		files, now, output := addFileFlag(flags), addNowFlag(flags), addOutputFlag(flags, formatJSON)
+		nodes, policyFlags := addNodesFlag(flags), addPolicyFlags(flags, true)
+		var o preflight.Options
+		flags.IntVar(&o.MaxWaveSize, "max-wave-size", 0, "Put at most `N` nodes in a wave; 0 means no limit")
+		flags.BoolVar(&o.IgnoreCapacity, "ignore-capacity", false, "Leave no room for displaced pods, as new nodes will take them")
+
+		return func(ctx context.Context, a *app, args []string) (err error) {
+			if o.MaxWaveSize < 0 {
+				return usagef("--max-wave-size is negative")
+			}
+			queries := []drain.Query{{Kind: drain.KindNode}}
+			if len(args) > 0 || flags.Changed("selector") {
+				if queries, err = nodes.queries(args); err != nil {
+					return err
+				}
+			}
+			at := now.time()
+			if o.Policy, err = policyFlags.policy(at); err != nil {
+				return err
+			}
+			snapshot, err := a.readFleet(ctx, files)
+			if err != nil {
+				return err
+			}
+			if o.Nodes, err = selectNodes(snapshot, queries); err != nil {
+				return err
+			}
+			report, err := preflight.Check(snapshot, o, at)
+			if err != nil {
+				return err
+			}
+
+			write := writePreflightText
+			if output.format == formatJSON {
+				write = writePreflightJSON
+			}
+			if err = write(a.stdout, report); err == nil && report.Blocked() {
+				return errBlocked
+			}
+			return err
+		}
+	},
+}
+
+// fleetKinds are listed once each, across the cluster.
+var fleetKinds = []drain.Kind{
+	drain.KindNode, drain.KindPod, drain.KindBudget, drain.KindDaemonSet, drain.KindReplicaSet, drain.KindStatefulSet,
+	drain.KindClaim, drain.KindVolume, drain.KindAttachment, drain.KindService, drain.KindValidatingWebhooks, drain.KindMutatingWebhooks,
+}
+
+// readFleet leaves a kind unread if it may not be listed, except for nodes and pods.
+func (a *app) readFleet(ctx context.Context, files *fileFlag) (*drain.Snapshot, error) {
+	if files.given() {
+		cluster, err := files.readCluster(ctx, a.stdin)
+		return cluster.snapshot, err
+	}
+	clientset, err := a.client()
+	if err != nil {
+		return nil, err
+	}
+	snapshot := &drain.Snapshot{}
+	for _, kind := range fleetKinds {
+		objects, _, err := kube.New(clientset).List(ctx, string(kind), "", metav1.ListOptions{})
+		if err == nil {
+			snapshot.Add(drain.Query{Kind: kind}, objects...)
+		} else if kind == drain.KindNode || kind == drain.KindPod || !kube.IsMissingPermission(err) {
+			return nil, err
+		}
+	}
+	return snapshot, nil
+}
+
+// selectNodes fails on an empty selection, which must not pass for a clean one.
+func selectNodes(snapshot *drain.Snapshot, queries []drain.Query) ([]string, error) {
+	var names []string
+	for _, q := range queries {
+		objects, read := snapshot.List(q)
+		switch {
+		case !read:
+			return nil, errors.New("the input has no Node objects; include nodes in the kubectl get")
+		case len(objects) > 0:
+		case q.Name != "":
+			return nil, fmt.Errorf("node %q not found", q.Name)
+		case q.Labels != "":
+			return nil, fmt.Errorf("no node matches the selector %q", q.Labels)
+		default:
+			return nil, errors.New("there are no nodes")
+		}
+		for _, obj := range objects {
+			names = append(names, drain.RefTo(obj).Name)
+		}
+	}
+	return names, nil
+}
+
+// preflightReport is the JSON that preflight prints. No top-level list in it is null or missing.
+type preflightReport struct {
+	Blocked     bool                `json:"blocked"`
+	Nodes       []preflight.Node    `json:"nodes"`
+	Findings    []preflight.Finding `json:"findings"`
+	Waves       []preflight.Wave    `json:"waves"`
+	Warnings    []preflight.Warning `json:"warnings"`
+	NotRead     []drain.Kind        `json:"notRead"`
+	NotModelled []string            `json:"notModelled"`
+}
+
+func writePreflightJSON(w io.Writer, r preflight.Report) error {
+	return writeJSON(w, preflightReport{r.Blocked(), r.Nodes, listOf(r.Findings), listOf(r.Waves), listOf(r.Warnings), listOf(r.Unread), r.NotModelled})
+}
