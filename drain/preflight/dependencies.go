@@ -76,8 +76,3 @@ func serving(pod *corev1.Pod) bool {
 		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
 	})
 }
-
-// goesAlone reports whether the node takes a dependency down by itself.
-func (n *node) goesAlone() bool {
-	return slices.ContainsFunc(n.backs, func(d *dependency) bool { return d.hosts == 1 })
-}

@@ -116,3 +116,9 @@ func (n *node) headStart() int {
 	}
 	return 0
 }
+
+// goesAlone is true of a node that takes a dependency down by itself, and of one
+// that another drain blocks already.
+func (n *node) goesAlone() bool {
+	return n.Blocked && !n.stuck || slices.ContainsFunc(n.backs, func(d *dependency) bool { return d.hosts == 1 })
+}

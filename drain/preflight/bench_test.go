@@ -1,0 +1,109 @@
+package preflight_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/utils/ptr"
+
+	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/drain/preflight"
+)
+
+// largeFleet has 30 pods and 3 budgets for each node, with the ten pods of a
+// budget on random nodes. In a troubled one a third of the budgets are closed,
+// the nodes are about 98% full, and workloads differ in requests and zone.
+func largeFleet(nodes int, troubled bool) *fleet {
+	f, rng := &fleet{}, rand.New(rand.NewPCG(1, 1))
+	var slots []string
+	for i := range nodes {
+		node := f.addNode(fmt.Sprintf("node-%04d", i))
+		node.Labels["zone"] = fmt.Sprint(i % 3)
+		node.Spec.Unschedulable = troubled && i%100 == 0
+		for range 30 {
+			slots = append(slots, node.Name)
+		}
+	}
+	rng.Shuffle(len(slots), func(i, j int) { slots[i], slots[j] = slots[j], slots[i] })
+	for i := range 3 * nodes {
+		name, requests := fmt.Sprintf("app-%05d", i), resources("100m", "256Mi")
+		if troubled {
+			requests = resources(fmt.Sprint(228+rng.IntN(200), "m"), fmt.Sprint(1640+rng.IntN(1000), "Mi"))
+		}
+		pods := f.app(name, strings.Join(slots[10*i:10*i+10], " "), func(p *corev1.Pod) {
+			p.Labels["tier"], p.Labels["pod-template-hash"] = "backend", name
+			p.Spec.Containers[0].Resources.Requests = requests
+			p.Spec.Tolerations = []corev1.Toleration{{Key: corev1.TaintNodeNotReady, Operator: "Exists"}, {Key: corev1.TaintNodeUnreachable, Operator: "Exists"}}
+			if troubled && i%4 == 0 {
+				p.Spec.NodeSelector = map[string]string{"zone": fmt.Sprint(i % 3)}
+			}
+		})
+		budget := f.budget(name, 1, 1)
+		budget.Status.ExpectedPods = 10
+		if !troubled || i%3 != 0 {
+			continue
+		}
+		// Most closed budgets are refilling, so that some nodes still get a wave.
+		switch budget.Status.DisruptionsAllowed = 0; i / 3 % 20 {
+		case 0:
+			budget.Spec.MaxUnavailable, budget.Spec.MinAvailable = nil, ptr.To(intstr.FromInt32(10))
+		case 1:
+			pods[0].Status.Conditions = nil
+		default:
+			terminating(pods[0])
+		}
+	}
+	return f
+}
+
+// BenchmarkCheck includes building the snapshot.
+func BenchmarkCheck(b *testing.B) {
+	for _, variant := range []string{"healthy", "troubled"} {
+		for _, nodes := range []int{500, 5000} {
+			b.Run(fmt.Sprintf("%s/nodes=%d", variant, nodes), func(b *testing.B) {
+				f := largeFleet(nodes, variant == "troubled")
+				runtime.GC()
+				b.ReportAllocs()
+				var report preflight.Report
+				for b.Loop() {
+					report = f.check(b, preflight.Options{})
+				}
+				if len(report.Nodes) != nodes || report.Blocked() != (variant == "troubled") {
+					b.Fatalf("%d nodes, blocked: %v", len(report.Nodes), report.Blocked())
+				}
+				b.ReportMetric(float64(len(report.Waves)), "waves")
+				b.ReportMetric(float64(len(report.Findings)), "findings")
+				b.ReportMetric(float64(len(report.Warnings)), "warnings")
+			})
+		}
+	}
+}
+
+// BenchmarkPlan plans 110 pods among 1,000 budgets, on a built snapshot.
+func BenchmarkPlan(b *testing.B) {
+	for _, allowed := range []int32{1, 0} {
+		b.Run(fmt.Sprint("disruptionsAllowed=", allowed), func(b *testing.B) {
+			f := newFleet("drained other")
+			for i := range 1000 {
+				name, nodes := fmt.Sprint("app-", i), "other other"
+				if i < 110 {
+					nodes = "drained other"
+				}
+				f.app(name, nodes)
+				f.budget(name, 1, allowed).Status.ExpectedPods = 2
+			}
+			snapshot := drain.NewSnapshot(f.objects...)
+			b.ReportAllocs()
+			for b.Loop() {
+				if plan, err := (drain.Policy{}).Plan(snapshot, "drained", drain.Progress{}, now); err != nil || len(plan.Actions) != 110 {
+					b.Fatal(len(plan.Actions), err)
+				}
+			}
+		})
+	}
+}

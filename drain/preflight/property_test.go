@@ -1,0 +1,213 @@
+package preflight_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/drainkit/drainkit/csi"
+	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/drain/drainer"
+	"github.com/drainkit/drainkit/drain/draintest"
+	"github.com/drainkit/drainkit/drain/preflight"
+)
+
+// randomFleet gives every pod one CPU, so that pods which fit in sum also pack.
+func randomFleet(rng *rand.Rand) *fleet {
+	f := &fleet{}
+	var slots []string
+	for i := range 3 + rng.IntN(5) {
+		node := f.addNode(fmt.Sprint("node-", i))
+		node.Spec.Unschedulable = rng.IntN(12) == 0
+		size := 3 + rng.IntN(6)
+		node.Status.Allocatable = resources(fmt.Sprint(size), "1Gi")
+		slots = append(slots, slices.Repeat([]string{node.Name}, size)...)
+	}
+	rng.Shuffle(len(slots), func(i, j int) { slots[i], slots[j] = slots[j], slots[i] })
+	slots = slots[:len(slots)*(2+rng.IntN(5))/10]
+	for i := 0; len(slots) > 0; i++ {
+		name, replicas, edits := fmt.Sprint("app-", i), min(len(slots), 1+rng.IntN(4)), []edit{cpu("1")}
+		if rng.IntN(5) == 0 {
+			edits = append(edits, serves("Controller="+name))
+		}
+		f.app(name, strings.Join(slots[:replicas], " "), edits...)
+		slots = slots[replicas:]
+		if rng.IntN(3) > 0 {
+			f.budget(name, []int32{0, 1, 1, 1, 1, 1, 2, 2, 2, 3}[rng.IntN(10)], 0)
+		}
+	}
+	return f
+}
+
+// model is a fleet in draintest's cluster.
+type model struct {
+	t       *testing.T
+	cluster *draintest.Cluster
+	client  drainer.Client
+}
+
+func newModel(t *testing.T, f *fleet) model {
+	cluster, err := draintest.NewCluster(f.objects...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return model{t, cluster, drainer.NewClient(cluster)}
+}
+
+func (m model) read(kinds ...drain.Kind) (all []runtime.Object) {
+	for _, kind := range kinds {
+		objects, err := m.client.Read(m.t.Context(), drain.Query{Kind: kind})
+		if err != nil {
+			m.t.Fatal(err)
+		}
+		all = append(all, objects...)
+	}
+	return all
+}
+
+func (m model) pods() []corev1.Pod {
+	list, err := m.cluster.CoreV1().Pods("").List(m.t.Context(), metav1.ListOptions{})
+	if err != nil {
+		m.t.Fatal(err)
+	}
+	return list.Items
+}
+
+// drain steps the drains of all nodes in turn, and reports whether all ended.
+// It calls afterFirst when each has made one step and no time has passed.
+func (m model) drain(nodes []string, afterFirst func()) bool {
+	d, err := drainer.New(drainer.Config{Client: m.client, Clock: m.cluster.Clock(), Concurrency: 1})
+	if err != nil {
+		m.t.Fatal(err)
+	}
+	for _, node := range nodes {
+		if err := d.Cordon(m.t.Context(), node); err != nil {
+			m.t.Fatal(err)
+		}
+	}
+	for round := 0; round < 20 && len(nodes) > 0; round++ {
+		nodes = slices.DeleteFunc(slices.Clone(nodes), func(node string) bool {
+			plan, err := d.Step(m.t.Context(), node)
+			if err != nil {
+				m.t.Fatal(err)
+			}
+			return plan.Outcome == drain.Drained
+		})
+		if round == 0 {
+			afterFirst()
+		}
+		m.cluster.Advance(10 * time.Second)
+	}
+	return len(nodes) == 0
+}
+
+// noDrainWaitsForAnother checks that an app with pods on several of the nodes
+// has had all of them evicted at once, and that each CSI controller is still up.
+func (m model) noDrainWaitsForAnother(nodes []string, seen map[string]int) {
+	hosts, held, serving := map[string][]string{}, map[string]bool{}, map[string]bool{}
+	for _, pod := range m.pods() {
+		app, inWave := pod.Labels["app"], slices.Contains(nodes, pod.Spec.NodeName)
+		if inWave && !slices.Contains(hosts[app], pod.Spec.NodeName) {
+			hosts[app] = append(hosts[app], pod.Spec.NodeName)
+		}
+		held[app] = held[app] || inWave && pod.DeletionTimestamp == nil
+		if pod.Annotations[csi.ServesAnnotation] != "" {
+			serving[app] = serving[app] || !inWave && pod.Status.Phase == corev1.PodRunning
+		}
+	}
+	for app := range hosts {
+		if len(hosts[app]) > 1 {
+			seen["an app is shared in a wave"]++
+			if held[app] {
+				m.t.Errorf("wave %v overdraws the budget of %s", nodes, app)
+			}
+		} else if held[app] {
+			seen["a node waits for a refill"]++
+		}
+	}
+	for app, up := range serving {
+		if !up && len(nodes) > 1 {
+			m.t.Errorf("wave %v holds every backend of %s", nodes, app)
+		}
+	}
+}
+
+func TestEachWaveDrainsConcurrentlyInTheModel(t *testing.T) {
+	seen := map[string]int{}
+	for seed := range uint64(60) {
+		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+			rng := rand.New(rand.NewPCG(seed, 0))
+			f, start := randomFleet(rng), preflight.Options{MaxWaveSize: []int{0, 0, 2, 3}[rng.IntN(4)]}
+			m := newModel(t, f)
+			objects := m.read(drain.KindNode, drain.KindPod, drain.KindBudget, drain.KindReplicaSet)
+			report, err := preflight.Check(drain.NewSnapshot(objects...), start, m.cluster.Clock().Now())
+			if err != nil {
+				t.Fatal(err)
+			}
+
+			for _, wave := range report.Waves {
+				if start.MaxWaveSize > 0 && len(wave.Nodes) > start.MaxWaveSize {
+					t.Errorf("wave %v is too large", wave.Nodes)
+				}
+				m := newModel(t, f)
+				drained := m.drain(wave.Nodes, func() { m.noDrainWaitsForAnother(wave.Nodes, seen) })
+				pending := slices.ContainsFunc(m.pods(), func(p corev1.Pod) bool { return p.Spec.NodeName == "" })
+				warned := slices.ContainsFunc(report.Warnings, func(w preflight.Warning) bool {
+					return w.Kind != preflight.WarningLastBackend && slices.ContainsFunc(w.Nodes, func(n string) bool { return slices.Contains(wave.Nodes, n) })
+				})
+				if warned != pending || !warned && !drained || warned && len(wave.Nodes) > 1 {
+					t.Errorf("wave %v: warned %v, drained %v, pods left Pending %v", wave.Nodes, warned, drained, pending)
+				}
+				if warned {
+					seen["room runs out"]++
+				} else if len(wave.Nodes) > 1 {
+					seen["several nodes drain"]++
+				}
+			}
+			for _, n := range report.Nodes {
+				if n.Blocked != (n.Wave == 0) || n.Wave > 0 && !slices.Contains(report.Waves[n.Wave-1].Nodes, n.Name) {
+					t.Errorf("%+v in waves %v", n, report.Waves)
+				}
+				if n.Blocked {
+					seen["a node is blocked"]++
+					if newModel(t, f).drain([]string{n.Name}, func() {}) {
+						t.Errorf("%s is called blocked, and drains", n.Name)
+					}
+				}
+			}
+		})
+	}
+	if t.Log(seen); len(seen) != 5 {
+		t.Error("the fleets miss a case")
+	}
+}
+
+func TestCheckIsPure(t *testing.T) {
+	f := largeFleet(30, true)
+	var before []runtime.Object
+	for _, obj := range f.objects {
+		before = append(before, obj.DeepCopyObject())
+	}
+	want := f.check(t, preflight.Options{})
+	if len(want.Findings) < 2 || len(want.Warnings) < 2 || len(want.Waves) < 2 {
+		t.Fatalf("the report is too plain: %+v", want)
+	}
+	if !equality.Semantic.DeepEqual(before, f.objects) {
+		t.Error("the input changed")
+	}
+	for seed := range uint64(10) {
+		rand.New(rand.NewPCG(seed, 0)).Shuffle(len(f.objects), func(i, j int) { f.objects[i], f.objects[j] = f.objects[j], f.objects[i] })
+		if diff := cmp.Diff(want, f.check(t, preflight.Options{})); diff != "" {
+			t.Fatal(diff)
+		}
+	}
+}
