@@ -24,7 +24,10 @@ func workloadKey(pod *corev1.Pod) key {
 	case "ReplicaSet":
 		name = strings.TrimSuffix(name, pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey])
 	case "Job":
-		name = strings.TrimRight(name, "0123456789")
+		// A CronJob appends the minutes since 1970.
+		if stem := strings.TrimRight(name, "0123456789"); len(name)-len(stem) >= len("29000000") {
+			name = stem
+		}
 	}
 	return hashKey(pod.Namespace, owner.Kind, name)
 }

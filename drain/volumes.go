@@ -33,7 +33,9 @@ func (p *planner) trackVolumes() {
 	providerNext := slices.ContainsFunc(p.leaving, func(pod *podEntry) bool {
 		return len(pod.services) > 0 && pod.removable() && !pod.hasUsers()
 	})
-	if p.policy.Volumes.SkipDetachWait || len(p.leaving) > 0 && !handsOff && (!providerNext || p.unreachable) {
+	// A running clock has to be watched, as a returning pod stops it.
+	needed := len(p.leaving) == 0 || handsOff || p.awaitsDetach() && (providerNext || len(p.state.Detaching) > 0)
+	if p.policy.Volumes.SkipDetachWait || !needed {
 		return
 	}
 
@@ -75,6 +77,14 @@ func (p *planner) trackVolumes() {
 			p.volumes.pending = append(p.volumes.pending, a)
 		}
 		p.plan.Volumes = append(p.plan.Volumes, v)
+	}
+	for k, since := range clocks {
+		// A stored clock that has stopped must go at once, or it would run out
+		// early should the volume lose a pod again.
+		if _, running := p.state.Detaching[k]; !running && !since.After(p.state.Updated) {
+			p.state.revise(p.now)
+			break
+		}
 	}
 	if handsOff {
 		p.trackHandoffs()

@@ -71,6 +71,6 @@ func (t *trial) mayStay(pod *corev1.Pod, listed drain.PodPlan) bool {
 func (t *trial) maySkip(pod *corev1.Pod) bool {
 	w, _ := t.world.WorkloadOf(pod)
 	return w.Rule.Decision == string(drain.Skip) || w.Rule.Flaps || w.Kind == worlds.Mirror ||
-		len(pod.OwnerReferences) > 0 && pod.OwnerReferences[0].Kind == "DaemonSet" ||
+		ofDaemonSet(pod) ||
 		pod.DeletionTimestamp != nil && t.world.Policy.SkipLongTerminating
 }

@@ -37,8 +37,7 @@ func (r *runner) checkRequest(kind drain.ActionKind, name string, opts metav1.De
 			t.fail(G5, "pod %s gets no grace, and the policy does not say so", name)
 		}
 	}
-	if deadline := t.report.Last.Deadline; kind == drain.ActionEvict && !deadline.IsZero() && !t.Now.Before(deadline) &&
-		!t.report.Last.Progress.Started().Before(t.began) && t.began.Equal(worlds.Start) {
+	if kind == drain.ActionEvict && !t.deadline.IsZero() && !t.Now.Before(t.deadline) {
 		t.fail(G5, "pod %s is evicted after the deadline", name)
 	}
 }

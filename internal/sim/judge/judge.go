@@ -96,8 +96,8 @@ type trial struct {
 	claims
 	purity
 
-	// began is when the drain's Progress may first have been stored.
-	began time.Time
+	// deadline is the latest that the drain can have, once its start is stored.
+	deadline time.Time
 	// stirred is the last fault or change to any pod or volume on the node.
 	// advanced is the last of those that touched a pod that has to go.
 	stirred, advanced time.Time
@@ -223,7 +223,7 @@ func (t *trial) note(plan drain.Plan) {
 		reached["state "+string(pod.State)] = true
 		if !pod.State.Stays() && !t.leaving[pod.Pod.UID] {
 			t.leaving[pod.Pod.UID] = true
-			t.stir(true)
+			t.stir(!t.churns(pod.Object))
 		}
 	}
 	for _, b := range plan.Blockers {

@@ -27,7 +27,7 @@ func (t *trial) forget() {
 	for _, pod := range t.PodsOn(worlds.Node) {
 		t.always[pod.UID] = true
 	}
-	t.began = t.Now
+	t.deadline = t.policy.Deadline
 	t.someoneActed()
 	t.stir(true)
 }
@@ -52,7 +52,7 @@ func (t *trial) sawPods(pods []*corev1.Pod) {
 // countRemoval checks G1 at each removal that the server accepts.
 func (t *trial) countRemoval(pod *corev1.Pod) {
 	app := pod.Labels[worlds.AppLabel]
-	if len(pod.OwnerReferences) > 0 && pod.OwnerReferences[0].Kind == "DaemonSet" && !t.policy.Waive.DaemonSetGuard {
+	if ofDaemonSet(pod) && !t.policy.Waive.DaemonSetGuard {
 		if t.daemonSetRemovals == nil {
 			t.daemonSetRemovals = map[string]map[types.UID]bool{}
 		}

@@ -19,7 +19,7 @@ func (t *trial) stir(advances bool) {
 }
 
 // observe follows the model's writes, for the clocks that the checks need.
-func (t *trial) observe(kind watch.EventType, old, obj sim.Object) {
+func (t *trial) observe(_ watch.EventType, old, obj sim.Object) {
 	switch obj := obj.(type) {
 	case *corev1.Pod:
 		before, _ := old.(*corev1.Pod)
@@ -27,14 +27,14 @@ func (t *trial) observe(kind watch.EventType, old, obj sim.Object) {
 			t.someoneActed()
 		}
 		if obj.Spec.NodeName == worlds.Node {
-			t.stir(t.leaving[obj.UID])
+			t.stir(t.leaving[obj.UID] && !t.churns(obj))
 			for _, pv := range t.VolumesOf(obj) {
 				t.podless[pv.Name] = t.Now
 			}
 		}
 	case *storagev1.VolumeAttachment:
 		if obj.Spec.NodeName == worlds.Node {
-			t.stir(kind == watch.Deleted && len(t.policy.Dependencies) > 0 || t.policy.Volumes.Serial)
+			t.stir(false)
 		}
 	case *corev1.Node:
 		if before, _ := old.(*corev1.Node); before != nil && len(before.Status.VolumesInUse) != len(obj.Status.VolumesInUse) {
@@ -70,6 +70,14 @@ func (t *trial) waitedOut(pv *corev1.PersistentVolume) bool {
 	}
 	// With claims unread, a drain cannot tell when a volume lost its pod.
 	return t.Now.Sub(since) >= t.detachTimeout() || t.world.Host.Forbidden == "PersistentVolumeClaim"
+}
+
+// churns reports whether a pod may fail and return for ever with no drain to
+// blame. That does not keep a drain from resting.
+func (t *trial) churns(pod *corev1.Pod) bool { return t.world.Pressure && !t.always[pod.UID] }
+
+func ofDaemonSet(pod *corev1.Pod) bool {
+	return len(pod.OwnerReferences) > 0 && pod.OwnerReferences[0].Kind == "DaemonSet"
 }
 
 func isPlugin(pod *corev1.Pod) bool { return pod.Labels[sim.PluginFor] != "" }

@@ -47,8 +47,6 @@ type runner struct {
 	// main is false for the second drain, which meets no faults.
 	main             bool
 	faulted, crashed bool
-	// calledAt is when the runner made its current call, before any delay.
-	calledAt time.Time
 	// listed is the truth at the Step's last live read of the node's pods.
 	listed          []*corev1.Pod
 	listedShut      bool
@@ -88,6 +86,9 @@ func (r *runner) run() (drain.Plan, error) {
 		err = errCrashed
 	}
 	if err == nil {
+		if t.deadline.IsZero() && t.policy.Timeout > 0 {
+			t.deadline = t.Now.Add(t.policy.Timeout)
+		}
 		r.checkRemovals(plan)
 		r.checkDrained(plan)
 	}
@@ -113,7 +114,6 @@ func (t *trial) endStep() {
 // call makes one call, and whatever the world has go wrong around it.
 func (r *runner) call(do func() error) error {
 	t := r.t
-	r.calledAt = t.Now
 	if r.crashed {
 		return errCrashed
 	}

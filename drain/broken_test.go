@@ -1,0 +1,166 @@
+package drain_test
+
+import (
+	"context"
+	"path/filepath"
+	"testing"
+	"time"
+
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/drain/drainer"
+	"github.com/drainkit/drainkit/internal/sim/judge"
+	"github.com/drainkit/drainkit/internal/sim/worlds"
+)
+
+// runner builds a runner from the honest configuration, and may break it.
+type runner = func(drainer.Config) judge.Step
+
+// caught asserts that the random worlds catch a broken runner under the
+// guarantee that it breaks, and compares the shrunk failure with its transcript.
+func caught(t *testing.T, g judge.Guarantee, name string, broken runner) {
+	t.Helper()
+	subject := judge.Subject{Runner: broken}
+	for seed := range 1000 {
+		world := generator.Example(seed)
+		if v := judge.Run(world, subject).Violation; v == nil || v.Guarantee != g {
+			continue
+		}
+		world = judge.Shrink(world, subject, g)
+		if v := judge.Run(world, judge.Subject{}).Violation; v != nil {
+			t.Fatalf("the honest runner fails in the same world: %+v", *v)
+		}
+		story, _ := judge.Transcript(world, subject)
+		compareGolden(t, filepath.Join("testdata", "broken", name+".txt"), story)
+		return
+	}
+	t.Errorf("%s does not catch the runner that %s", g, name)
+}
+
+func withPolicy(change func(*drain.Policy)) runner {
+	return func(config drainer.Config) judge.Step {
+		change(&config.Policy)
+		return judge.Honest(config)
+	}
+}
+
+func withPlans(change func(*drain.Plan)) runner {
+	return func(config drainer.Config) judge.Step {
+		step := judge.Honest(config)
+		return func(ctx context.Context) (drain.Plan, error) {
+			plan, err := step(ctx)
+			change(&plan)
+			return plan, err
+		}
+	}
+}
+
+func withClient(wrap func(drainer.Client) drainer.Client) runner {
+	return func(config drainer.Config) judge.Step {
+		config.Client = wrap(config.Client)
+		return judge.Honest(config)
+	}
+}
+
+func TestG1CatchesEvictingFailedDaemonSetPods(t *testing.T) {
+	caught(t, judge.G1, "evicts-failed-daemonset-pods", withPolicy(func(p *drain.Policy) {
+		p.Filters = []drain.PodFilter{drain.EvictFinishedPods()}
+		p.Waive.DaemonSetGuard = true
+	}))
+}
+
+func TestG1CatchesNoAllowance(t *testing.T) {
+	caught(t, judge.G1, "has-no-allowance", withPolicy(func(p *drain.Policy) {
+		p.Allowance.PerReplica, p.Allowance.Spare = 1000, 1000
+	}))
+}
+
+func TestG2CatchesWaitingForEver(t *testing.T) {
+	caught(t, judge.G2, "waits-for-ever", withPolicy(func(p *drain.Policy) { p.StallAfter = drain.Never }))
+}
+
+func TestG3CatchesAlwaysBlocked(t *testing.T) {
+	caught(t, judge.G3, "is-always-blocked", func(config drainer.Config) judge.Step {
+		d, err := drainer.New(config)
+		return func(ctx context.Context) (drain.Plan, error) {
+			if err != nil {
+				return drain.Plan{}, err
+			}
+			plan, err := d.Plan(ctx, worlds.Node)
+			plan.Outcome, plan.RequeueAfter = drain.Blocked, time.Second
+			plan.Blockers = []drain.Blocker{{Reason: drain.ReasonEvictionFailing, Remedy: "Wait.",
+				Chain: []drain.Cause{{Object: drain.Ref{Kind: drain.KindNode, Name: worlds.Node}, Detail: "it looks hard"}}}}
+			return plan, err
+		}
+	})
+}
+
+func TestG4CatchesBlamingTheWrongBudget(t *testing.T) {
+	caught(t, judge.G4, "blames-the-wrong-budget", withPlans(func(plan *drain.Plan) {
+		for _, b := range plan.Blockers {
+			if cause := &b.Chain[0].Object; cause.Kind == drain.KindBudget {
+				cause.Name = "budget0"
+			}
+		}
+	}))
+}
+
+func TestG4CatchesProvingWhatPasses(t *testing.T) {
+	caught(t, judge.G4, "proves-what-passes", withPlans(func(plan *drain.Plan) {
+		for i := range plan.Blockers {
+			plan.Blockers[i].Proven = plan.Blockers[i].Proven || plan.Blockers[i].Reason == drain.ReasonUnschedulable
+		}
+	}))
+}
+
+type unpinned struct{ drainer.Client }
+
+func (c unpinned) Evict(ctx context.Context, e *policyv1.Eviction) error {
+	e.DeleteOptions.Preconditions = nil
+	return c.Client.Evict(ctx, e)
+}
+
+func TestG5CatchesOmittingTheUID(t *testing.T) {
+	caught(t, judge.G5, "omits-the-uid", withClient(func(c drainer.Client) drainer.Client { return unpinned{c} }))
+}
+
+func TestG5CatchesEvictingThePluginFirst(t *testing.T) {
+	caught(t, judge.G5, "evicts-the-plugin-first", withPolicy(func(p *drain.Policy) { p.Waive.ProviderOrder = true }))
+}
+
+func TestG5CatchesDeleting(t *testing.T) {
+	caught(t, judge.G5, "deletes-instead-of-evicting", withPolicy(func(p *drain.Policy) { p.DisableEviction = true }))
+}
+
+// staleAdds is a pod cache that sees pods go, and has not yet seen any arrive.
+type staleAdds struct {
+	drainer.Client
+	known map[drain.Ref]bool
+}
+
+func (c *staleAdds) Read(ctx context.Context, q drain.Query) ([]runtime.Object, error) {
+	objects, err := c.Client.Read(ctx, q)
+	if err != nil || q.Kind != drain.KindPod || q.Node == "" {
+		return objects, err
+	}
+	first := len(c.known) == 0
+	var seen []runtime.Object
+	for _, obj := range objects {
+		if ref := drain.RefTo(obj); first || c.known[ref] {
+			c.known[ref], seen = true, append(seen, obj)
+		}
+	}
+	return seen, nil
+}
+
+func TestG6CatchesDrainedFromAStaleCache(t *testing.T) {
+	caught(t, judge.G6, "is-drained-from-a-stale-cache", withClient(func(c drainer.Client) drainer.Client {
+		return &staleAdds{c, map[drain.Ref]bool{}}
+	}))
+}
+
+func TestG6CatchesDrainedWithVolumesAttached(t *testing.T) {
+	caught(t, judge.G6, "is-drained-with-volumes-attached", withPolicy(func(p *drain.Policy) { p.Volumes.SkipDetachWait = true }))
+}
