@@ -24,6 +24,8 @@ type room struct {
 	everywhere *pool
 	pools      map[string]*pool
 	shapes     map[*pool]map[string]*shape
+	// unplaced counts the pods whose pool was not worked out.
+	unplaced int
 }
 
 type displaced struct {
@@ -61,55 +63,63 @@ func (n *node) takesPods() bool {
 	})
 }
 
-// measureRoom gives each node its shares of the pools.
-func (c *checker) measureRoom() *room {
+func newRoom(c *checker) *room {
 	r := &room{checker: c, dimensions: dimensionsOf(c.nodes), pools: map[string]*pool{}, shapes: map[*pool]map[string]*shape{}}
-	requests := r.dimensions.zero()
 	for _, n := range c.nodes {
-		if !n.takesPods() {
-			continue
-		}
-		r.open, n.free = append(r.open, n), r.dimensions.allocatable(n.object)
-		for _, pod := range n.pods {
-			if !finished(pod) && pod.DeletionTimestamp == nil {
-				r.dimensions.requests(requests, pod)
-				for i, amount := range requests {
-					n.free[i] = max(0, n.free[i]-amount)
-				}
-			}
+		if n.takesPods() {
+			r.open, n.free = append(r.open, n), r.dimensions.allocatable(n.object)
 		}
 	}
 	r.placement = newPlacement(r.open)
 	r.everywhere = r.poolOf(r.all)
+	return r
+}
 
-	unplaced := 0
-	for _, n := range c.nodes {
-		for i, d := range n.displaced {
-			p := r.poolFor(d.pod)
-			if p == nil {
-				p = r.everywhere
-				unplaced++
-			}
-			r.dimensions.requests(requests, d.pod)
-			n.displaced[i].shape = r.shapeOf(p, requests)
-			if n.demand(r.everywhere, requests); p != r.everywhere {
-				n.demand(p, requests)
-			}
+// measure settles what a node has free, and what its displaced pods demand.
+func (r *room) measure(n *node) {
+	requests, toPlace := r.dimensions.zero(), n.displaced
+	for _, pod := range n.pods {
+		if finished(pod) || pod.DeletionTimestamp != nil {
+			continue
+		}
+		r.dimensions.requests(requests, pod)
+		for i, free := range n.free {
+			n.free[i] = max(0, free-requests[i])
+		}
+		// The displaced pods are in the order of all pods.
+		if len(toPlace) == 0 || toPlace[0].pod != pod {
+			continue
+		}
+		p := r.poolFor(pod)
+		if p == nil {
+			p = r.everywhere
+			r.unplaced++
+		}
+		toPlace[0].shape, toPlace = r.shapeOf(p, requests), toPlace[1:]
+		if n.demand(r.everywhere, requests); p != r.everywhere {
+			n.demand(p, requests)
 		}
 	}
+}
 
-	c.report.NotModelled = []string{
+// sum totals the pools once every node is measured.
+func (r *room) sum() {
+	for _, p := range r.pools {
+		for _, n := range p.nodes {
+			p.free.add(n.free)
+		}
+	}
+	r.report.NotModelled = []string{
 		"how pods pack onto nodes, and pods that are Pending already",
 		"pod affinity, anti-affinity and topology spread",
 		"host ports, volume attach limits, dynamic resource claims and quotas",
 		"preemption, and nodes that an autoscaler would add",
 		"pods that one wave moves onto the nodes of a later one",
 	}
-	if unplaced > 0 {
-		c.report.NotModelled = append(c.report.NotModelled,
-			fmt.Sprintf("the taints and affinity of %d pods, as the fleet has too many distinct constraints", unplaced))
+	if r.unplaced > 0 {
+		r.report.NotModelled = append(r.report.NotModelled,
+			fmt.Sprintf("the taints and affinity of %d pods, as the fleet has too many distinct constraints", r.unplaced))
 	}
-	return r
 }
 
 func (r *room) shapeOf(p *pool, requests amounts) *shape {

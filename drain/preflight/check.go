@@ -11,6 +11,7 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/drainkit/drainkit/csi"
 	"github.com/drainkit/drainkit/drain"
 )
 
@@ -30,9 +31,10 @@ type Options struct {
 // node is the working state of one node of the cluster, checked or not.
 type node struct {
 	Node
-	object  *corev1.Node
-	pods    []*corev1.Pod
-	checked bool
+	object   *corev1.Node
+	pods     []*corev1.Pod
+	progress drain.Progress
+	checked  bool
 	// stuck is set by any blocker but another drain.
 	stuck bool
 
@@ -47,12 +49,18 @@ type node struct {
 	batch int
 }
 
+// indexOf searches nodes that are in order of name.
+func indexOf(nodes []*node, name string) (int, bool) {
+	return slices.BinarySearchFunc(nodes, name, func(n *node, name string) int { return cmp.Compare(n.Name, name) })
+}
+
 type checker struct {
 	Options
 	snapshot *drain.Snapshot
 	now      time.Time
 	nodes    []*node
 	budgets  map[*policyv1.PodDisruptionBudget]*budget
+	services map[csi.Service]*dependency
 	findings map[rootCause]*Finding
 	unread   sets.Set[drain.Kind]
 	report   Report
@@ -72,24 +80,35 @@ func Check(snapshot *drain.Snapshot, o Options, now time.Time) (Report, error) {
 	o.Policy.OrderWebhooks, o.Policy.Volumes.Serial = false, false
 
 	c := &checker{Options: o, snapshot: snapshot, now: now, unread: sets.New[drain.Kind](),
-		budgets: map[*policyv1.PodDisruptionBudget]*budget{}, findings: map[rootCause]*Finding{}}
+		budgets: map[*policyv1.PodDisruptionBudget]*budget{}, services: map[csi.Service]*dependency{}, findings: map[rootCause]*Finding{}}
 	if err := c.listNodes(); err != nil {
 		return Report{}, err
 	}
+	var room *room
+	if !o.IgnoreCapacity {
+		room = newRoom(c)
+	}
+	// One pass, as in a large fleet fetching a pod from memory costs more than judging it.
 	for _, n := range c.nodes {
+		n.pods, _ = snapshot.PodsOn(n.Name)
 		if err := c.plan(n); err != nil {
 			return Report{}, fmt.Errorf("node %s: %w", n.Name, err)
 		}
+		c.findProviders(n)
+		if room != nil {
+			room.measure(n)
+		}
 	}
+	c.findWebhooks()
+	c.warnOfLastBackends()
 	c.warnOfClosedBudgets()
-	c.findDependencies()
-	if o.IgnoreCapacity {
-		c.report.NotModelled = []string{"whether the displaced pods fit anywhere"}
-		c.formWaves()
-	} else {
-		room := c.measureRoom()
+	if room != nil {
+		room.sum()
 		c.formWaves()
 		room.warn()
+	} else {
+		c.formWaves()
+		c.report.NotModelled = []string{"whether the displaced pods fit anywhere"}
 	}
 	return c.finish(), nil
 }
@@ -111,7 +130,11 @@ func (c *checker) listNodes() error {
 		n := &node{object: obj.(*corev1.Node)}
 		n.Name, n.Cordoned = n.object.Name, n.object.Spec.Unschedulable
 		n.checked = len(wanted) == 0 || wanted.Has(n.Name)
-		n.pods, _ = c.snapshot.PodsOn(n.Name)
+		n.progress = c.storedProgress(n)
+		if n.Draining = !n.progress.Started().IsZero(); !n.Draining && n.Cordoned {
+			pods, _ := c.snapshot.PodsOn(n.Name)
+			n.Draining = slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })
+		}
 		c.nodes = append(c.nodes, n)
 	}
 	return nil
@@ -120,13 +143,10 @@ func (c *checker) listNodes() error {
 // plan also covers a node that is not checked but is draining, since the waves
 // have to leave room for it.
 func (c *checker) plan(n *node) error {
-	progress := c.storedProgress(n)
-	n.Draining = !progress.Started().IsZero() ||
-		n.Cordoned && slices.ContainsFunc(n.pods, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })
 	if !n.checked && !n.Draining {
 		return nil
 	}
-	plan, err := c.Policy.Plan(c.snapshot, n.Name, progress, c.now)
+	plan, err := c.Policy.Plan(c.snapshot, n.Name, n.progress, c.now)
 	if err != nil {
 		return err
 	}

@@ -17,34 +17,31 @@ type dependency struct {
 	hosts int
 }
 
-// findDependencies counts even a backend that the drain skips, since a node is
-// drained in order to be stopped.
-func (c *checker) findDependencies() {
-	add := func(d *dependency, n *node, pod *corev1.Pod) {
-		d.backends = append(d.backends, drain.RefTo(pod))
-		if !slices.Contains(n.backs, d) {
-			d.hosts++
-			n.backs = append(n.backs, d)
-		}
+// add counts even a backend that the drain skips, since a node is drained in
+// order to be stopped.
+func (d *dependency) add(n *node, pod *corev1.Pod) {
+	d.backends = append(d.backends, drain.RefTo(pod))
+	if !slices.Contains(n.backs, d) {
+		d.hosts++
+		n.backs = append(n.backs, d)
 	}
+}
 
-	byName := make(map[string]*node, len(c.nodes))
-	services := map[csi.Service]*dependency{}
-	for _, n := range c.nodes {
-		byName[n.Name] = n
-		for _, pod := range n.pods {
-			for _, s := range c.Policy.Volumes.Providers.Serves(pod) {
-				if s.Role == csi.NodePlugin || !serving(pod) {
-					continue
-				}
-				if services[s] == nil {
-					services[s] = &dependency{name: "the " + string(s.Role) + " of the CSI driver " + s.Driver}
-				}
-				add(services[s], n, pod)
+func (c *checker) findProviders(n *node) {
+	for _, pod := range n.pods {
+		for _, s := range c.Policy.Volumes.Providers.Serves(pod) {
+			if s.Role == csi.NodePlugin || !serving(pod) {
+				continue
 			}
+			if c.services[s] == nil {
+				c.services[s] = &dependency{name: "the " + string(s.Role) + " of the CSI driver " + s.Driver}
+			}
+			c.services[s].add(n, pod)
 		}
 	}
+}
 
+func (c *checker) findWebhooks() {
 	for _, kind := range []drain.Kind{drain.KindValidatingWebhooks, drain.KindMutatingWebhooks} {
 		if !c.snapshot.Has(drain.Query{Kind: kind}) {
 			c.unread.Insert(kind)
@@ -56,12 +53,14 @@ func (c *checker) findDependencies() {
 		}
 		d := &dependency{name: "the fail-closed webhook " + hook.Name}
 		for _, pod := range hook.Backends {
-			if n := byName[pod.Spec.NodeName]; n != nil {
-				add(d, n, pod)
+			if i, found := indexOf(c.nodes, pod.Spec.NodeName); found {
+				d.add(c.nodes[i], pod)
 			}
 		}
 	}
+}
 
+func (c *checker) warnOfLastBackends() {
 	for _, n := range c.nodes {
 		for _, d := range n.backs {
 			if d.hosts == 1 && n.checked {

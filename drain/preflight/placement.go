@@ -3,7 +3,6 @@ package preflight
 import (
 	"maps"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -204,7 +203,7 @@ func (r *room) narrow(candidates []int32, selector *corev1.NodeSelector) []int32
 }
 
 func (r *room) named(name string) []int32 {
-	i, found := slices.BinarySearchFunc(r.open, name, func(n *node, name string) int { return strings.Compare(n.Name, name) })
+	i, found := indexOf(r.open, name)
 	if !found {
 		return nil
 	}

@@ -70,7 +70,6 @@ func (r *room) poolOf(members []int32) *pool {
 	for _, i := range members {
 		n := r.open[i]
 		p.nodes = append(p.nodes, n)
-		p.free.add(n.free)
 		n.shares = append(n.shares, share{pool: p, room: n.free})
 	}
 	r.pools[string(key)] = p
