@@ -35,7 +35,7 @@ func (p DeadNodePolicy) crossCheck(node *corev1.Node, facts Facts) (Decision, bo
 			return needInstance(witness), true
 		case state == InstanceGone || state == InstanceStopped:
 			return decide(NoAction, ReasonProviderDoubtful,
-				"the provider is not believed, as it also calls the Ready node %s %s; check its region and account, or if that node is not its own: kubectl annotate node %[1]s %[3]s=true",
+				"the provider is not believed, as it calls the Ready node %s %s; check its region and account, or if that node is not its own: kubectl annotate node %[1]s %[3]s=true",
 				witness.Name, state, KeepAnnotation), true
 		case state == InstanceRunning:
 			vouched = true

@@ -70,7 +70,7 @@ func (p DeadNodePolicy) Decide(node *corev1.Node, facts Facts, now time.Time) De
 	case state == InstanceStopped:
 		return p.stopped(node, facts, now)
 	case state == InstanceGone:
-		return p.remove(node, facts, now, ReasonInstanceGone, "its instance is gone")
+		return p.remove(node, facts, now, ReasonInstanceGone, "the provider calls its instance gone")
 	}
 	return decide(NoAction, ReasonInstanceUnknown, "the node stays: the state of its instance is unknown")
 }

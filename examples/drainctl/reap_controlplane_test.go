@@ -100,7 +100,7 @@ func TestReapWithTheExampleManifests(t *testing.T) {
 			nodes[name].Kill(time.Now().Add(-time.Hour))
 		}
 	}
-	honest := reapScript(t, `case "$2" in vm://gone1|vm://gone2) echo gone;; vm://off) echo stopped;; *) echo running;; esac`)
+	honest := reapScript(t, `case "$2" in vm://gone?) echo gone;; vm://off) echo stopped;; *) echo running;; esac`)
 	expect := func(base []string, flags string, wantCode, wantNodes int, says ...string) {
 		t.Helper()
 		var out strings.Builder
@@ -135,6 +135,7 @@ func TestReapWithTheExampleManifests(t *testing.T) {
 	expect(example, "--once", 0, 7, "gone1: kept (Brake)", "4 of 7", "off: tainted", "spare1: kept (InstanceRunning)")
 	nodes["spare1"].Revive()
 	nodes["off"].Revive()
+	honest = reapScript(t, `case "$2" in vm://gone?) echo gone;; *) echo running;; esac`)
 	if !tainted() {
 		t.Fatal("the stopped node has no taint")
 	}

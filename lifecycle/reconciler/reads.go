@@ -166,7 +166,13 @@ func (r *Reconciler) cachedNode(ctx context.Context, name string) *corev1.Node {
 	if r.config.Cache == nil {
 		return nil
 	}
-	node, _ := readNode(ctx, r.config.Cache, name)
+	node, err := readNode(ctx, r.config.Cache, name)
+	if errors.Is(err, drainer.ErrNotCached) {
+		// A cache may serve nodes only as a list.
+		if objects, err := r.config.Cache.Read(ctx, drain.Query{Kind: drain.KindNode}); err == nil {
+			return named(kube.OfType[*corev1.Node](objects), name)
+		}
+	}
 	return node
 }
 
