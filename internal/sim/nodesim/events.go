@@ -20,7 +20,7 @@ func (w *world) event() {
 		return
 	}
 	in, m := n.instance, n.instance.machine
-	what := "nothing"
+	var what string
 	switch roll := w.rng.IntN(100); {
 	case roll < 22:
 		what, in.state = "instance destroyed", lifecycle.InstanceGone
