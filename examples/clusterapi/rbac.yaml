@@ -1,0 +1,49 @@
+# Bind this in the management cluster, in the Cluster's namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drainkit-clusterapi-management
+rules:
+- apiGroups: [cluster.x-k8s.io]
+  resources: [clusters, machinedrainrules, machines]
+  verbs: [list, watch]
+- apiGroups: [cluster.x-k8s.io]
+  resources: [machines, machines/status]
+  verbs: [patch]
+- apiGroups: [infrastructure.cluster.x-k8s.io, bootstrap.cluster.x-k8s.io]
+  resources: ["*"]
+  verbs: [delete]
+- apiGroups: [events.k8s.io]
+  resources: [events]
+  verbs: [create, patch]
+---
+# Bind this cluster-wide in the workload cluster.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drainkit-clusterapi-workload
+rules:
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get, list, patch, delete]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list]
+- apiGroups: [""]
+  resources: [pods/eviction]
+  verbs: [create]
+- apiGroups: [""]
+  resources: [namespaces, persistentvolumeclaims, persistentvolumes]
+  verbs: [get]
+- apiGroups: [apps]
+  resources: [daemonsets]
+  verbs: [get]
+- apiGroups: [apps]
+  resources: [replicasets, statefulsets]
+  verbs: [list]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [list]
+- apiGroups: [storage.k8s.io]
+  resources: [volumeattachments]
+  verbs: [list, watch]
