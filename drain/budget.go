@@ -22,7 +22,7 @@ func (p *planner) checkBudget(pod *podEntry) budgetCheck {
 	if p.deletes() || obj.Status.Phase == corev1.PodPending || isFinished(obj) {
 		return budgetCheck{}
 	}
-	budgets, _ := p.snapshot.Budgets(obj)
+	budgets := p.budgetsOf(pod)
 	if len(budgets) != 1 {
 		return budgetCheck{budgets: budgets, closed: len(budgets) > 1}
 	}
@@ -32,6 +32,13 @@ func (p *planner) checkBudget(pod *podEntry) budgetCheck {
 		return budgetCheck{}
 	}
 	return budgetCheck{budgets: budgets, draws: budget, closed: lags(budget) || status.DisruptionsAllowed <= 0}
+}
+
+func (p *planner) budgetsOf(pod *podEntry) []*policyv1.PodDisruptionBudget {
+	if !pod.budgetsRead {
+		pod.budgets, pod.budgetsRead = p.snapshot.Budgets(pod.Object)
+	}
+	return pod.budgets
 }
 
 func allowsUnhealthy(budget *policyv1.PodDisruptionBudget) bool {
@@ -47,7 +54,8 @@ func lags(budget *policyv1.PodDisruptionBudget) bool {
 // probe it now.
 func (p *planner) awaitBudget(pod *podEntry, c budgetCheck) bool {
 	b, evident := p.diagnoseBudget(pod, c)
-	pod.Detail = "budget " + c.budgets[0].Name + " has no room"
+	pod.Budget = c.budgets[0].Name
+	pod.Detail = "budget " + pod.Budget + " has no room"
 	a := pod.attempt
 	switch {
 	case a.Answer == answerDenied:
@@ -71,10 +79,7 @@ func (p *planner) awaitBudget(pod *podEntry, c budgetCheck) bool {
 // node. That pod then explains the wait.
 func (p *planner) refillsFromHere(budget *policyv1.PodDisruptionBudget) bool {
 	return slices.ContainsFunc(p.leaving, func(pod *podEntry) bool {
-		if !pod.terminating || pod.untouchable != nil || pod.Pod.Namespace != budget.Namespace {
-			return false
-		}
-		budgets, _ := p.snapshot.Budgets(pod.Object)
-		return slices.Contains(budgets, budget)
+		return pod.terminating && pod.untouchable == nil && pod.Pod.Namespace == budget.Namespace &&
+			slices.Contains(p.budgetsOf(pod), budget)
 	})
 }

@@ -95,7 +95,12 @@ func (p *planner) neverAllows(budget *policyv1.PodDisruptionBudget, m *membershi
 	if budget.Spec.MaxUnavailable != nil {
 		setting = "maxUnavailable " + budget.Spec.MaxUnavailable.String()
 	}
+	if needsScale(budget) && m.bare > 0 {
+		// Such pods count as healthy and not as expected, which makes room.
+		return b, false
+	}
 	if roomAt(budget, anySize) <= 0 {
+		b.Proven = m.read
 		b.Chain = []Cause{{RefTo(budget), setting + " allows no eviction"}}
 		b.Remedy = "Relax the budget, or have its operator move the pod."
 		return b, true

@@ -2,11 +2,13 @@ package drain
 
 import (
 	"slices"
+	"sync"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/utils/ptr"
 )
 
@@ -19,18 +21,24 @@ type membership struct {
 	live, bare, foreign int
 	// owners are the kinds that own the rest.
 	owners []Kind
+	// replicas sums the sizes of the workloads whose pods the budget selects.
+	replicas func() int
 }
 
 func (s *Snapshot) members(budget *policyv1.PodDisruptionBudget) *membership {
-	q := Query{Kind: KindPod, Namespace: budget.Namespace, Labels: budgetSelector(budget).String()}
-	if !s.Has(q) {
-		return &membership{}
-	}
 	cache := &s.data.index(budget.Namespace).members
 	if m, ok := cache.Load(budget); ok {
 		return m.(*membership)
 	}
-	m := &membership{read: true}
+	selector := budgetSelector(budget)
+	q := Query{Kind: KindPod, Namespace: budget.Namespace, Labels: selector.String()}
+	if !s.Has(q) {
+		return &membership{}
+	}
+	data := s.data
+	m := &membership{read: true, replicas: sync.OnceValue(func() int {
+		return countReplicas(data.index(budget.Namespace).workloads().matching(selector))
+	})}
 	pods, _ := list[*corev1.Pod](s, q)
 	for _, pod := range pods {
 		if isFinished(pod) {
@@ -71,8 +79,13 @@ func (s *Snapshot) intended(budget *policyv1.PodDisruptionBudget, m *membership)
 			known = false
 		}
 	}
-	n = m.bare
-	for _, obj := range s.data.index(budget.Namespace).workloads().matching(budgetSelector(budget)) {
+	n = m.bare + m.replicas()
+	// More pods than that means a selector on labels that no template has.
+	return max(n, m.live), known && n >= m.live
+}
+
+func countReplicas(workloads []runtime.Object) (n int) {
+	for _, obj := range workloads {
 		switch w := obj.(type) {
 		case *appsv1.ReplicaSet:
 			n += int(ptr.Deref(w.Spec.Replicas, 1))
@@ -80,6 +93,5 @@ func (s *Snapshot) intended(budget *policyv1.PodDisruptionBudget, m *membership)
 			n += int(ptr.Deref(w.Spec.Replicas, 1))
 		}
 	}
-	// More pods than that means a selector on labels that no template has.
-	return max(n, m.live), known && n >= m.live
+	return n
 }

@@ -33,10 +33,8 @@ type Cordon struct {
 func (c Cordon) Apply(node *corev1.Node, progress Progress) (*corev1.Node, Progress) {
 	progress = progress.forNode(node)
 	closed := *node
-	var tainted bool
-	if c.Taint != nil {
-		closed.Spec.Taints, tainted = taints.Add(node.Spec.Taints, *c.Taint)
-	}
+	// A taint that is there with another value stays as its owner set it.
+	tainted := c.Taint != nil && !slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return c.Taint.MatchTaint(&t) })
 	cordoned := !c.TaintOnly && !node.Spec.Unschedulable
 	_, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]
 	labelled := c.ExcludeFromLoadBalancers && !excluded
@@ -54,8 +52,8 @@ func (c Cordon) Apply(node *corev1.Node, progress Progress) (*corev1.Node, Progr
 	m.Closed = true
 	m.Unschedulable = cordoned || m.Unschedulable && !taken
 	closed.Spec.Unschedulable = closed.Spec.Unschedulable || cordoned
-	// A taint that was there with another value stays its owner's.
-	if tainted && !slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return c.Taint.MatchTaint(&t) }) {
+	if tainted {
+		closed.Spec.Taints, _ = taints.Add(node.Spec.Taints, *c.Taint)
 		m.Taints, _ = taints.Add(m.Taints, *c.Taint)
 	}
 	if labelled {

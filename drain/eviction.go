@@ -24,19 +24,22 @@ func (p *planner) evictAll(ready []*podEntry, turn *podEntry) {
 	for i, pod := range ready {
 		candidates[i] = candidate{pod, p.checkBudget(pod)}
 	}
-	if p.policy.Volumes.Serial {
-		// A pod that is likely to be refused must not keep the turn from the rest.
-		doubt := func(c candidate) int {
-			if c.closed {
-				return maxCount + 1
-			}
-			return c.attempt.Failures
+	// A pod that is likely to be refused must not keep a budget's room, or the
+	// turn of the volume pods, from the rest.
+	doubt := func(c candidate) int {
+		if c.closed {
+			return maxCount + 1
 		}
-		slices.SortStableFunc(candidates, func(a, b candidate) int {
-			return cmp.Or(cmp.Compare(doubt(a), doubt(b)), cmp.Compare(priority(b.Object), priority(a.Object)))
-		})
+		return c.attempt.Failures
 	}
+	slices.SortStableFunc(candidates, func(a, b candidate) int {
+		if order := cmp.Compare(doubt(a), doubt(b)); order != 0 || !p.policy.Volumes.Serial {
+			return order
+		}
+		return cmp.Compare(priority(b.Object), priority(a.Object))
+	})
 
+	p.plan.Actions = slices.Grow(p.plan.Actions, len(ready))
 	taken := p.roomTaken()
 	for _, c := range candidates {
 		pod := c.podEntry
@@ -54,6 +57,7 @@ func (p *planner) evictAll(ready []*podEntry, turn *podEntry) {
 		case !hasTurn:
 			pod.Detail = "volume pods go one at a time, and " + turn.Pod.path() + " is first"
 		case c.draws != nil && taken[c.draws] >= c.draws.Status.DisruptionsAllowed:
+			pod.Budget = c.draws.Name
 			pod.Detail = "other pods take the room in budget " + c.draws.Name + " first"
 		default:
 			due = p.awaitAnswer(pod)

@@ -149,7 +149,8 @@ func cycleBlocker(steps []step, last int) *Blocker {
 	for i := last; i >= 0; i = steps[i].previous {
 		s := steps[i]
 		b.Chain = append(b.Chain, Cause{s.from.Pod, "waits for " + s.on.Pod.path() + " (" + s.reason + ")"})
-		b.Proven = b.Proven && !s.guessed
+		// A node plugin drops out of the cycle if one of its users comes to stay.
+		b.Proven = b.Proven && !s.guessed && !slices.ContainsFunc(s.from.services, isNodePlugin)
 	}
 	slices.Reverse(b.Chain)
 	// Every member tells the cycle from the same pod, so that they merge.

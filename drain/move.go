@@ -61,6 +61,7 @@ func (p *planner) queue(pod *podEntry, detail string) {
 // foresee reports now what will block a pod when its turn comes.
 func (p *planner) foresee(pod *podEntry) {
 	if c := p.checkBudget(pod); c.closed {
+		pod.Budget = c.budgets[0].Name
 		if b, evident := p.diagnoseBudget(pod, c); evident {
 			p.report(pod, b)
 		}

@@ -98,6 +98,8 @@ type PodPlan struct {
 	State   State       `json:"state"`
 	// Detail explains State, where the verdict's reason does not.
 	Detail string `json:"detail,omitempty"`
+	// Budget names a budget that has no room for the pod now.
+	Budget string `json:"budget,omitempty"`
 	// Order is the verdict's, raised to that of any pod that this one waits for.
 	Order int32 `json:"order"`
 	// WaitsFor lists the dependencies that are not met yet.

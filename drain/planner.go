@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 
 	"github.com/drainkit/drainkit/csi"
 )
@@ -69,6 +70,8 @@ type podEntry struct {
 	terminating bool
 	// untouchable is set for a pod that must go and that we may not remove.
 	untouchable *Blocker
+	budgets     []*policyv1.PodDisruptionBudget
+	budgetsRead bool
 	services    []csi.Service
 	edges       []edge
 	cycle       *Blocker
@@ -109,6 +112,7 @@ func (p *planner) run(progress Progress) error {
 		p.judge(pod)
 	}
 	p.keepNeededPlugins()
+	p.leaving = make([]*podEntry, 0, len(p.pods))
 	for _, pod := range p.pods {
 		if !pod.State.Stays() {
 			p.leaving = append(p.leaving, pod)

@@ -26,6 +26,8 @@ func (p *planner) serves(provider, user *podEntry) (service csi.Service, guessed
 	return service, guessed, found
 }
 
+func isNodePlugin(s csi.Service) bool { return s.Role == csi.NodePlugin }
+
 // keepNeededPlugins leaves a node plugin where a pod that stays needs it.
 // Other providers can serve that pod from another node.
 func (p *planner) keepNeededPlugins() {
@@ -36,7 +38,7 @@ func (p *planner) keepNeededPlugins() {
 				continue
 			}
 			local := *plugin
-			local.services = slices.DeleteFunc(slices.Clone(plugin.services), func(s csi.Service) bool { return s.Role != csi.NodePlugin })
+			local.services = slices.DeleteFunc(slices.Clone(plugin.services), func(s csi.Service) bool { return !isNodePlugin(s) })
 			for _, user := range p.pods {
 				if len(local.services) == 0 || !user.State.Stays() || isFinished(user.Object) {
 					continue

@@ -156,8 +156,13 @@ type compiledBudget struct {
 
 // budgetIndex files each budget under the label that fewest budgets share.
 type budgetIndex struct {
-	byTerm  map[term][]compiledBudget
+	byKey   map[string]*budgetsOfKey
 	scanned []compiledBudget
+}
+
+type budgetsOfKey struct {
+	byValue  map[string][]compiledBudget
+	anyValue []compiledBudget
 }
 
 // budgetSelector follows the server: an empty selector takes every pod, and a
@@ -190,14 +195,23 @@ func newBudgetIndex(objects []runtime.Object) *budgetIndex {
 			}
 		}
 	}
-	ix := &budgetIndex{byTerm: make(map[term][]compiledBudget, len(all))}
+	ix := &budgetIndex{byKey: map[string]*budgetsOfKey{}}
 	for _, b := range all {
 		terms := rarest(b.selector, func(t term) int { return shared[t] })
 		if terms == nil {
 			ix.scanned = append(ix.scanned, b)
 		}
 		for _, t := range terms {
-			ix.byTerm[t] = append(ix.byTerm[t], b)
+			filed := ix.byKey[t.key]
+			if filed == nil {
+				filed = &budgetsOfKey{byValue: map[string][]compiledBudget{}}
+				ix.byKey[t.key] = filed
+			}
+			if t.anyValue {
+				filed.anyValue = append(filed.anyValue, b)
+			} else {
+				filed.byValue[t.value] = append(filed.byValue[t.value], b)
+			}
 		}
 	}
 	return ix
@@ -213,10 +227,12 @@ func (ix *budgetIndex) selecting(set labels.Set) []*policyv1.PodDisruptionBudget
 		}
 	}
 	try(ix.scanned)
-	if ix.byTerm != nil {
+	if ix.byKey != nil {
 		for key, value := range set {
-			try(ix.byTerm[term{key: key, value: value}])
-			try(ix.byTerm[term{key: key, anyValue: true}])
+			if filed := ix.byKey[key]; filed != nil {
+				try(filed.byValue[value])
+				try(filed.anyValue)
+			}
 		}
 	}
 	slices.SortFunc(out, func(a, b *policyv1.PodDisruptionBudget) int { return cmp.Compare(a.Name, b.Name) })

@@ -63,7 +63,9 @@ func (t *trial) checkRest(plan drain.Plan) {
 	var staying []*corev1.Pod
 	for _, pod := range plan.Pods {
 		if pod.State.Stays() {
-			staying = append(staying, pod.Object)
+			if !sim.Finished(pod.Object) {
+				staying = append(staying, pod.Object)
+			}
 		} else {
 			leaving = append(leaving, pod)
 		}
@@ -81,7 +83,7 @@ func (t *trial) checkRest(plan drain.Plan) {
 	}
 	patient := max(t.detachTimeout(), t.policy.Volumes.ReattachTimeout) > restAfter/4
 	for _, pv := range t.attachedVolumes() {
-		excused = excused || patient && !t.usedBy(pv, staying) && !t.policy.Volumes.SkipDetachWait
+		excused = excused || patient && (!t.usedBy(pv, staying) || t.world.Host.Forbidden == "PersistentVolumeClaim") && !t.policy.Volumes.SkipDetachWait
 	}
 	if !excused && !(patient && t.policy.Volumes.Serial) {
 		t.fail(G3, "the drain rests as %s, though nothing in the cluster holds it", plan.Outcome)

@@ -74,7 +74,9 @@ func (t *trial) waitedOut(pv *corev1.PersistentVolume) bool {
 
 // churns reports whether a pod may fail and return for ever with no drain to
 // blame. That does not keep a drain from resting.
-func (t *trial) churns(pod *corev1.Pod) bool { return t.world.Pressure && !t.always[pod.UID] }
+func (t *trial) churns(pod *corev1.Pod) bool {
+	return (t.world.Pressure || t.world.Storage.Plugin == worlds.PluginPreempting) && !t.always[pod.UID]
+}
 
 func ofDaemonSet(pod *corev1.Pod) bool {
 	return len(pod.OwnerReferences) > 0 && pod.OwnerReferences[0].Kind == "DaemonSet"

@@ -1,0 +1,100 @@
+package draintest_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/drain/draintest"
+)
+
+// recorder collects a check's failure instead of failing.
+type recorder struct {
+	testing.TB
+	output string
+}
+
+func (r *recorder) Errorf(format string, args ...any) { r.output += fmt.Sprintf(format, args...) }
+
+func markBackup(pod *corev1.Pod) { pod.Labels["example.com/backup"] = "true" }
+
+func TestSoundPoliciesPass(t *testing.T) {
+	draintest.Check(t, drain.Policy{})
+
+	backups := drain.Match(drain.Selector{Pods: labels.SelectorFromSet(labels.Set{"example.com/backup": "true"})},
+		drain.Verdict{Decision: drain.WaitCompleted})
+	policy := drain.Policy{Deadline: time.Now(), Escalation: drain.DeleteInTime}.With(backups)
+	draintest.Config{Pods: []func(*corev1.Pod){markBackup}}.Check(t, policy)
+
+	evictAll := drain.Match(drain.Selector{}, drain.Verdict{Decision: drain.Evict})
+	draintest.Config{Seed: 1000}.Check(t, drain.Policy{Volumes: drain.Volumes{Serial: true}}.With(evictAll))
+}
+
+func TestBrokenFiltersAreCaught(t *testing.T) {
+	calls, seen := 0, map[string]bool{}
+	for want, filter := range map[string]drain.PodFilterFunc{
+		"Filters[0] is impure": func(*corev1.Pod, drain.Context) drain.Verdict {
+			calls++
+			return drain.Verdict{Decision: drain.Evict, Order: int32(calls)}
+		},
+		"is impure: for the same pod": func(pod *corev1.Pod, _ drain.Context) drain.Verdict {
+			if seen[pod.Name] = true; len(seen) > 3 {
+				return drain.Verdict{Decision: drain.Skip}
+			}
+			return drain.Verdict{}
+		},
+		"Filters[0] changes pod": func(pod *corev1.Pod, _ drain.Context) drain.Verdict {
+			pod.Labels["seen"] = "true"
+			return drain.Verdict{}
+		},
+		"changes the node": func(_ *corev1.Pod, ctx drain.Context) drain.Verdict {
+			ctx.Node.Spec.ProviderID = "mine"
+			return drain.Verdict{}
+		},
+		"changes Namespace default": func(pod *corev1.Pod, ctx drain.Context) drain.Verdict {
+			if namespace, _ := ctx.Snapshot.Namespace(pod.Namespace); namespace != nil {
+				namespace.Labels["seen"] = "true"
+			}
+			return drain.Verdict{}
+		},
+		"panics: runtime error: index out of range": func(pod *corev1.Pod, _ drain.Context) drain.Verdict {
+			return drain.Verdict{Reason: pod.OwnerReferences[0].Name}
+		},
+	} {
+		r := &recorder{TB: t}
+		draintest.Check(r, drain.Policy{}.With(filter))
+		if !strings.Contains(r.output, want) {
+			t.Errorf("want %q in:\n%s", want, r.output)
+		}
+	}
+}
+
+func TestAFailureIsShrunkAndUsesTheHooks(t *testing.T) {
+	policy := drain.Policy{}.With(drain.PodFilterFunc(func(pod *corev1.Pod, _ drain.Context) drain.Verdict {
+		if pod.Labels["example.com/backup"] == "true" {
+			panic("no backups here")
+		}
+		return drain.Verdict{}
+	}))
+	draintest.Config{Worlds: 20}.Check(t, policy)
+
+	r := &recorder{TB: t}
+	draintest.Config{Pods: []func(*corev1.Pod){markBackup}}.Check(r, policy)
+	for _, want := range []string{"its drain:\nworkloads:\n- hooks: 1\n---\npod w0-0 on node-a", "example.com/backup:true", "no backups here"} {
+		if !strings.Contains(r.output, want) {
+			t.Errorf("want %q in:\n%s", want, r.output)
+		}
+	}
+}
+
+func TestAnInvalidPolicyIsNamed(t *testing.T) {
+	r := &recorder{TB: t}
+	if draintest.Check(r, drain.Policy{Timeout: -1}); !strings.Contains(r.output, "Timeout is negative") {
+		t.Errorf("got %q", r.output)
+	}
+}
