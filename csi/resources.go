@@ -12,13 +12,19 @@ import (
 // whole units, rounded up, for the rest.
 type amounts map[corev1.ResourceName]int64
 
+// largestAmount caps one quantity, so that sums over a node cannot overflow.
+const largestAmount = 1 << 52
+
 func amountsOf(list corev1.ResourceList) amounts {
 	a := make(amounts, len(list)+1)
 	for name, quantity := range list {
+		scale, perUnit := resource.Scale(0), 1.0
 		if name == corev1.ResourceCPU {
-			a[name] = quantity.MilliValue()
-		} else {
-			a[name] = quantity.Value()
+			scale, perUnit = resource.Milli, 1000
+		}
+		a[name] = largestAmount
+		if quantity.AsApproximateFloat64()*perUnit < largestAmount {
+			a[name] = quantity.ScaledValue(scale)
 		}
 	}
 	return a

@@ -156,3 +156,12 @@ func TestForecast(t *testing.T) {
 		t.Errorf("a pod that never preempts: %+v", f)
 	}
 }
+
+func TestHugeRiseNeverFits(t *testing.T) {
+	running := pod("csi", "cpu=100m", plugin(disk))
+	for _, rise := range []string{"cpu=1e30", "cpu=9223372036854775807m", "memory=1e30"} {
+		if got := state(running).Forecast(running, resources(rise)).Remedy.Outcome; got != csi.NoneExist {
+			t.Errorf("%s: %s", rise, got)
+		}
+	}
+}

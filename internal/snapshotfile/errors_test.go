@@ -41,6 +41,7 @@ func TestErrorsNameTheCause(t *testing.T) {
 		"wrong type":      {badSecond, fmt.Sprintf(`line %d: Pod "p1": field `, 3+podLines)},
 		"wrong type long": {long(badSecond), fmt.Sprintf(`line %d: Pod "p1": field `, 3+podLines+strings.Count(padding, "\n"))},
 		"field named":     {badSecond, "metadata.generation: found string, expected int64"},
+		"no Go type":      {`{"kind":"List","metadata":"res","items":[]}`, "metadata: found string, expected object"},
 		"bad quantity":    {strings.Replace(podYAML, "100m", "lots", 1), `Pod "POD": quantities must match`},
 		"JSON syntax":     {"{\"kind\":\"List\",\"items\":[\n{\"kind\":\"X\",\n\"a\": 1 2}]}", "line 3: invalid JSON"},
 		"JSON comma":      {`{"kind":"List","items":[{} {}]}`, "invalid JSON"},

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"regexp"
 	"strings"
 
@@ -112,6 +113,9 @@ func (it *item) decode(implied metav1.TypeMeta) error {
 		return err
 	}
 
+	if err := checkQuantities(it.text); err != nil {
+		return it.explain(meta.Kind, err)
+	}
 	obj := k.empty()
 	if err := utiljson.Unmarshal(it.text, obj); err != nil {
 		return it.explain(fmt.Sprintf("%s %.253q", meta.Kind, obj.GetName()), err)
@@ -165,7 +169,14 @@ func (it *item) explain(what string, err error) error {
 	}
 	var mismatch *json.UnmarshalTypeError
 	if errors.As(err, &mismatch) {
-		err = fmt.Errorf("field %s: found %.40s, expected %v", mismatch.Field, mismatch.Value, mismatch.Type)
+		expected := mismatch.Type.Kind().String()
+		switch mismatch.Type.Kind() {
+		case reflect.Struct, reflect.Map:
+			expected = "object"
+		case reflect.Slice:
+			expected = "array"
+		}
+		err = fmt.Errorf("field %s: found %.40s, expected %s", mismatch.Field, mismatch.Value, expected)
 	}
 	return atLine(it.line, fmt.Errorf("%s: %w", what, err))
 }
