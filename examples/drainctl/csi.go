@@ -64,7 +64,7 @@ var csiCommand = command{
 					return err
 				}
 				repair = csiRepair{client: drainer.NewClient(clientset), options: options, log: a.stdout}
-				if view, err = readCSIView(ctx, repair.client, name, providers.Providers); err != nil {
+				if view, err = readCSIView(ctx, a.patient(repair.client), name, providers.Providers); err != nil {
 					return err
 				}
 			}

@@ -111,7 +111,8 @@ func (j *drainJob) closeNodes(ctx context.Context, queries []drain.Query) ([]*co
 		ctx, cancel = context.WithTimeout(ctx, max(timeout, 5*time.Second))
 		defer cancel()
 	}
-	nodes, err := readNodes(ctx, j.client, queries)
+	client := j.patient(j.client)
+	nodes, err := readNodes(ctx, client, queries)
 	if err != nil {
 		return nil, err
 	}
@@ -122,7 +123,7 @@ func (j *drainJob) closeNodes(ctx context.Context, queries []drain.Query) ([]*co
 		if len(nodes) == 1 || *j.dryRun != dryRunNone {
 			continue
 		}
-		d, err := j.drainer(node, newDrainView(j.stdout, j.stderr).show)
+		d, err := j.drainer(client, node, newDrainView(j.stdout, j.stderr).show)
 		if err == nil {
 			err = d.Cordon(ctx, node.Name)
 		}
@@ -134,12 +135,12 @@ func (j *drainJob) closeNodes(ctx context.Context, queries []drain.Query) ([]*co
 }
 
 // drainer starts the clock of --timeout.
-func (j *drainJob) drainer(node *corev1.Node, onEvent func(drainer.Event)) (*drainer.Drainer, error) {
+func (j *drainJob) drainer(client drainer.Client, node *corev1.Node, onEvent func(drainer.Event)) (*drainer.Drainer, error) {
 	policy, err := j.policy.policy(time.Now())
 	if err != nil {
 		return nil, err
 	}
-	return drainer.New(drainer.Config{Client: j.client, Policy: policy, NodeUID: node.UID, FailFast: j.failFast, OnEvent: onEvent})
+	return drainer.New(drainer.Config{Client: client, Policy: policy, NodeUID: node.UID, FailFast: j.failFast, OnEvent: onEvent})
 }
 
 func (j *drainJob) drain(ctx context.Context, node *corev1.Node) error {
@@ -147,7 +148,7 @@ func (j *drainJob) drain(ctx context.Context, node *corev1.Node) error {
 	defer stop()
 	view := newDrainView(j.stdout, j.stderr)
 	var refused bool
-	d, err := j.drainer(node, func(e drainer.Event) {
+	d, err := j.drainer(j.client, node, func(e drainer.Event) {
 		// Only another command line lifts a refusal, so with no timeout the wait would never end.
 		if e.Kind == drainer.Planned && j.policy.timeout == 0 && hasRefusal(*e.Plan) {
 			refused = true
@@ -163,7 +164,8 @@ func (j *drainJob) drain(ctx context.Context, node *corev1.Node) error {
 	view.screen.start(view.status)
 	plan, err := d.Run(runCtx, node.Name)
 	view.screen.stop()
-	if plan.Outcome != "" {
+	// A drain that never got to read the pods has nothing to list.
+	if len(plan.Pods)+len(plan.Volumes)+len(plan.Blockers)+len(plan.Warnings) > 0 {
 		view.summarize(plan)
 	}
 
@@ -180,7 +182,8 @@ func (j *drainJob) drain(ctx context.Context, node *corev1.Node) error {
 	case errors.Is(err, drainer.ErrBlocked):
 		return fmt.Errorf("node %s is %w, and stays cordoned. %s", name, errBlocked, way)
 	case errors.Is(err, drainer.ErrTimedOut):
-		return fmt.Errorf("the drain of node %s %w after %v. %s", name, errTimedOut, j.policy.timeout, way)
+		lastError := strings.TrimPrefix(err.Error(), drainer.ErrTimedOut.Error())
+		return fmt.Errorf("the drain of node %s %w after %v%s. %s", name, errTimedOut, j.policy.timeout, lastError, way)
 	}
 	return err
 }

@@ -50,7 +50,7 @@ func (f *dryRunFlag) Set(value string) error {
 func (j *drainJob) rehearse(ctx context.Context, node *corev1.Node) error {
 	view := newDrainView(j.stdout, j.stderr)
 	rejected := map[string]error{}
-	d, err := j.drainer(node, func(e drainer.Event) {
+	d, err := j.drainer(j.patient(j.client), node, func(e drainer.Event) {
 		if !e.DryRun {
 			view.show(e)
 		} else if e.Err != nil && !apierrors.IsNotFound(e.Err) {

@@ -37,12 +37,14 @@ func cannotFinish(plan drain.Plan) bool {
 	return plan.Outcome == drain.Blocked || slices.ContainsFunc(plan.Blockers, func(b drain.Blocker) bool { return b.Proven })
 }
 
-// writeBlockers prints each chain and its remedy. Refusals with one remedy share a paragraph.
+// writeBlockers prints each chain and its remedy. Refusals and failing evictions,
+// of which each pod has its own, share a paragraph if they share the remedy.
 func writeBlockers(w io.Writer, blockers []drain.Blocker) {
 	var merged []drain.Blocker
 	for _, b := range blockers {
 		i := slices.IndexFunc(merged, func(m drain.Blocker) bool {
-			return m.Reason == drain.ReasonRefused && b.Reason == m.Reason && b.Proven == m.Proven && b.Remedy == m.Remedy
+			perPod := b.Reason == drain.ReasonRefused || b.Reason == drain.ReasonEvictionFailing
+			return perPod && b.Reason == m.Reason && b.Proven == m.Proven && b.Remedy == m.Remedy
 		})
 		if i < 0 {
 			merged = append(merged, b)

@@ -38,6 +38,7 @@ var planCommand = command{
 				if readErr != nil {
 					return readErr
 				}
+				cluster.warnOfBareBudgets(a.stderr)
 				absent = cluster.absentKinds(policy)
 				plan, err = cluster.plan(policy, name, at)
 			} else {
@@ -89,7 +90,7 @@ func (a *app) planLive(ctx context.Context, policy drain.Policy, name string, no
 		return drain.Plan{}, err
 	}
 	d, err := drainer.New(drainer.Config{
-		Client: drainer.NewClient(clientset), Policy: policy, Clock: stoppedClock{at: now},
+		Client: a.patient(drainer.NewClient(clientset)), Policy: policy, Clock: stoppedClock{at: now},
 		OnEvent: newDrainView(a.stderr, a.stderr).show,
 	})
 	if err != nil {

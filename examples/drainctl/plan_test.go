@@ -81,3 +81,15 @@ func TestPlanOfALiveNodeOnlyReads(t *testing.T) {
 		t.Errorf("writes %v; report %+v", cluster.writes(), report)
 	}
 }
+
+func TestBudgetWithNoStatusIsPointedOut(t *testing.T) {
+	const budget = "---\n{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {namespace: shop, name: other}, spec: {maxUnavailable: 1}"
+	for _, line := range []string{"plan worker", "preflight"} {
+		runOnInput(t, webOnWorker+budget+"}\n", line).want(exitDone, "no status counts as allowing no disruption: shop/other")
+		runOnInput(t, webOnWorker+budget+", status: {observedGeneration: 1}}\n", line).want(exitDone).without("no status")
+	}
+}
+
+func TestEachCheckThatWasNotMadeIsListedOnce(t *testing.T) {
+	runOnInput(t, webOnWorker, "preflight").want(exitDone, "(MutatingWebhookConfiguration, ValidatingWebhookConfiguration not read)")
+}

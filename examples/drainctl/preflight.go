@@ -8,8 +8,10 @@ import (
 
 	"github.com/spf13/pflag"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/drain/drainer"
 	"github.com/drainkit/drainkit/drain/preflight"
 	"github.com/drainkit/drainkit/internal/kube"
 )
@@ -75,15 +77,23 @@ var fleetKinds = []drain.Kind{
 func (a *app) readFleet(ctx context.Context, files *fileFlag) (*drain.Snapshot, error) {
 	if files.given() {
 		cluster, err := files.readCluster(ctx, a.stdin)
+		if err == nil {
+			cluster.warnOfBareBudgets(a.stderr)
+		}
 		return cluster.snapshot, err
 	}
 	clientset, err := a.client()
 	if err != nil {
 		return nil, err
 	}
-	snapshot := &drain.Snapshot{}
+	snapshot, patient := &drain.Snapshot{}, a.patient(drainer.NewClient(clientset))
 	for _, kind := range fleetKinds {
-		objects, _, err := kube.New(clientset).List(ctx, string(kind), "", metav1.ListOptions{})
+		// Not Read, whose time limit suits the lists of one node.
+		var objects []runtime.Object
+		err := patient.retry(ctx, func() (err error) {
+			objects, _, err = kube.New(clientset).List(ctx, string(kind), "", metav1.ListOptions{})
+			return err
+		})
 		if err == nil {
 			snapshot.Add(drain.Query{Kind: kind}, objects...)
 		} else if kind == drain.KindNode || kind == drain.KindPod || !kube.IsMissingPermission(err) {

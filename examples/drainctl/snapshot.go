@@ -4,10 +4,12 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"reflect"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 
 	"github.com/drainkit/drainkit/drain"
 	"github.com/drainkit/drainkit/internal/snapshotfile"
@@ -41,6 +43,19 @@ func (c savedCluster) absentKinds(policy drain.Policy) []drain.Kind {
 		kinds = append(kinds, drain.KindService, drain.KindValidatingWebhooks, drain.KindMutatingWebhooks)
 	}
 	return slices.DeleteFunc(kinds, func(k drain.Kind) bool { return c.Kinds.Has(string(k)) })
+}
+
+// warnOfBareBudgets explains a surprise with manifests, which have a spec alone.
+func (c savedCluster) warnOfBareBudgets(w io.Writer) {
+	var bare []drain.Ref
+	for _, budget := range objectsOf[*policyv1.PodDisruptionBudget](c.Objects) {
+		if reflect.ValueOf(budget.Status).IsZero() {
+			bare = append(bare, drain.RefTo(budget))
+		}
+	}
+	if len(bare) > 0 {
+		fmt.Fprintf(w, "Warning: a budget with no status counts as allowing no disruption: %s\n", escape(someRefs(bare)))
+	}
 }
 
 // storedProgress decodes a node's annotation, and reports whether it has one.
@@ -87,11 +102,18 @@ func writeUnread(w io.Writer, absent []drain.Kind, unread []drain.Query) {
 		}
 		fmt.Fprintf(w, "Absent from the input, so not read: %s.\n", strings.Join(names, ", "))
 	}
-	var told []drain.Kind
+	var checks []string
+	kinds := map[string][]string{}
 	for _, q := range unread {
-		if !slices.Contains(told, q.Kind) {
-			told = append(told, q.Kind)
-			fmt.Fprintf(w, "Not checked: %s (%s not read).\n", uncheckedFor(q.Kind), q.Kind)
+		check := uncheckedFor(q.Kind)
+		if kinds[check] == nil {
+			checks = append(checks, check)
 		}
+		if !slices.Contains(kinds[check], string(q.Kind)) {
+			kinds[check] = append(kinds[check], string(q.Kind))
+		}
+	}
+	for _, check := range checks {
+		fmt.Fprintf(w, "Not checked: %s (%s not read).\n", check, strings.Join(kinds[check], ", "))
 	}
 }

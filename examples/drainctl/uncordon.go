@@ -32,7 +32,7 @@ is given. A node with no drain is uncordoned as by kubectl.`,
 			if err != nil {
 				return err
 			}
-			client := drainer.NewClient(clientset)
+			client := a.patient(drainer.NewClient(clientset))
 			nodes, err := readNodes(ctx, client, queries)
 			if err != nil {
 				return err
