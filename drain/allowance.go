@@ -109,7 +109,7 @@ func (p *planner) admit(pod *podEntry) bool {
 
 // leaveReturning handles a pod that is beyond the allowance.
 func (p *planner) leaveReturning(pod *podEntry) {
-	const detail = "it arrived after the loop allowance was spent"
+	const detail = "its workload keeps returning to the node, and its allowance of evictions is spent"
 	if !p.policy.Allowance.Block {
 		pod.stay(StateLeft, detail)
 		return

@@ -48,6 +48,8 @@ type attempt struct {
 	// Failures counts refusals in a row that the plan did not expect.
 	Failures int    `json:"failures,omitempty"`
 	Text     string `json:"text,omitempty"`
+	// RetryAfter is the seconds that an overloaded server asked for.
+	RetryAfter uint8 `json:"retryAfter,omitempty"`
 }
 
 // Record returns Progress that knows how the server answered an action. The
@@ -59,6 +61,9 @@ func (p Progress) Record(action Action, err error, now time.Time) Progress {
 	a.Answer, a.Text = classify(err)
 	if a.Answer == answerBudget && action.Budget != "" {
 		a.Text = ""
+	}
+	if seconds, ok := apierrors.SuggestsClientDelay(err); ok && a.Answer == answerFailed {
+		a.RetryAfter = uint8(min(max(0, seconds), int(probeEvery/time.Second)))
 	}
 	if expected := action.Probe && (a.Answer == answerBudget || a.Answer == answerOverlap); !expected && a.Answer != answerAccepted {
 		a.Failures = min(p.s.Attempts[k].Failures+1, maxCount)
@@ -114,7 +119,7 @@ func (a attempt) retryAt() time.Time {
 	if a.Failures == 0 {
 		return time.Time{}
 	}
-	return a.At.Add(min(firstRetry<<min(a.Failures-1, 8), lastRetry))
+	return a.At.Add(max(min(firstRetry<<min(a.Failures-1, 8), lastRetry), time.Duration(a.RetryAfter)*time.Second))
 }
 
 // probeAt is when a pod that is not expected to leave may be tried again.

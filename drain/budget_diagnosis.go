@@ -106,6 +106,10 @@ func (p *planner) neverAllows(budget *policyv1.PodDisruptionBudget, m *membershi
 		return b, true
 	}
 	n := int(budget.Status.ExpectedPods)
+	if budget.Status.ObservedGeneration == 0 {
+		// A budget that is written by hand has no status.
+		n = max(n, m.live)
+	}
 	if n == 0 || roomAt(budget, n) > 0 {
 		return b, false
 	}
@@ -144,7 +148,7 @@ func (p *planner) hasDisplacedPeer(pod *podEntry) bool {
 func (p *planner) diagnoseMembers(pod *podEntry, budget *policyv1.PodDisruptionBudget, m *membership) (b Blocker, evident bool) {
 	status := budget.Status
 	b = Blocker{Reason: ReasonBudgetExhausted,
-		Chain: []Cause{{RefTo(budget), fmt.Sprintf("it needs %d healthy %s and has %d",
+		Chain: []Cause{{RefTo(budget), fmt.Sprintf("it needs %d healthy %s and has %d, so none can go",
 			status.DesiredHealthy, plural(int(status.DesiredHealthy), "pod"), status.CurrentHealthy)}},
 		Remedy: "Check why the workload has too few healthy pods, or relax the budget."}
 	var culprits []*corev1.Pod

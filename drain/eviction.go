@@ -118,6 +118,10 @@ func (p *planner) attemptBlocker(pod *podEntry) Blocker {
 	switch pod.attempt.Answer {
 	case answerAccepted:
 		detail = "the server accepted its removal, yet it is not terminating"
+	case answerFailed:
+		if pod.attempt.RetryAfter > 0 {
+			b.Remedy = "The API server is throttling this client. Check its load and its priority and fairness settings."
+		}
 	case answerBudget:
 		b.Reason, b.Remedy = ReasonBudgetExhausted, "Check the budget that selects the pod, and the health of its other pods."
 		detail = "a budget refuses its eviction"

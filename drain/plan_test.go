@@ -14,8 +14,11 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
 
 	"github.com/drainkit/drainkit/drain"
@@ -171,5 +174,24 @@ func TestPlanIgnoresInputOrder(t *testing.T) {
 		if got := render(); got != want {
 			t.Fatalf("seed %d: shuffled and repeated objects change the plan:\n%s", seed, cmp.Diff(want, got))
 		}
+	}
+}
+
+func TestRetryAfterIsHonoured(t *testing.T) {
+	plan := firstPlan(t, drain.Policy{}, newPod("p"))
+	progress := plan.Progress.Record(plan.Actions[0], apierrors.NewTooManyRequests("busy", 5), noon)
+	for wait, want := range map[time.Duration]int{4 * time.Second: 0, 5 * time.Second: 1} {
+		if got := len(planAt(t, drain.Policy{}, progress, noon.Add(wait), newPod("p")).Actions); got != want {
+			t.Errorf("after %v: %d actions, want %d", wait, got, want)
+		}
+	}
+}
+
+func TestBudgetWithNoStatusIsDiagnosed(t *testing.T) {
+	budget := &policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "b"},
+		Spec: policyv1.PodDisruptionBudgetSpec{MinAvailable: ptr.To(intstr.FromInt32(1)), Selector: &metav1.LabelSelector{}}}
+	plan := firstPlan(t, drain.Policy{}, newPod("p"), budget)
+	if plan.Outcome != drain.Blocked || plan.Blockers[0].Reason != drain.ReasonBudgetNeverAllows || plan.Pods[0].Budget != "b" {
+		t.Errorf("got %s", plan.Message())
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/drainkit/drainkit/drain"
@@ -30,47 +31,66 @@ var errUnknownAction = errors.New("unknown kind of action")
 type result struct {
 	action drain.Action
 	err    error
-	// at is zero if the action was not sent.
-	at time.Time
+	at     time.Time
 }
 
-// apply sends the actions under one budget in turn, and all others at once.
-func (s *session) apply(ctx context.Context, plan drain.Plan) []result {
-	results := make([]result, len(plan.Actions))
-	var lanes [][]*result
+// lanes groups the actions under one budget, which are sent in turn. The
+// longest lane comes first, as it decides how long the pass takes.
+func lanes(actions []drain.Action) [][]drain.Action {
+	var all [][]drain.Action
 	type budget struct{ namespace, name string }
 	laneOf := map[budget]int{}
-	for i, action := range plan.Actions {
-		results[i].action = action
+	for _, action := range actions {
 		b := budget{action.Pod.Namespace, action.Budget}
 		lane, exists := laneOf[b]
 		if !exists || action.Budget == "" {
-			lane, lanes = len(lanes), append(lanes, nil)
+			lane, all = len(all), append(all, nil)
 			laneOf[b] = lane
 		}
-		lanes[lane] = append(lanes[lane], &results[i])
+		all[lane] = append(all[lane], action)
 	}
-	// The longest lane decides how long the pass takes.
-	slices.SortStableFunc(lanes, func(a, b []*result) int { return cmp.Compare(len(b), len(a)) })
+	slices.SortStableFunc(all, func(a, b []drain.Action) int { return cmp.Compare(len(b), len(a)) })
+	return all
+}
 
+// apply sends the plan's actions, and leaves the answers in s.flights.
+func (s *session) apply(ctx context.Context, plan drain.Plan) {
 	clock := s.config.Clock
 	stop := clock.Now().Add(actFor)
 	if plan.Outcome != drain.TimedOut && !plan.Deadline.IsZero() && plan.Deadline.Before(stop) {
 		stop = plan.Deadline
 	}
-	s.each(len(lanes), func(i int) {
-		for j, r := range lanes[i] {
-			if j > 0 && lanes[i][j-1].err == nil {
-				clock.Sleep(budgetGap)
+	all := lanes(plan.Actions)
+	s.flights.run(ctx, clock, func(ctx context.Context) {
+		s.each(len(all), func(i int) {
+			charged := false
+			for _, action := range all[i] {
+				if charged {
+					clock.Sleep(budgetGap)
+				}
+				if ctx.Err() != nil || !clock.Now().Before(stop) {
+					return
+				}
+				if charged = false; s.flights.depart(action, clock.Now()) {
+					err := s.send(ctx, action, false)
+					s.flights.land(result{action, err, clock.Now()}, err != nil && ctx.Err() != nil)
+					charged = err == nil
+				}
 			}
-			if ctx.Err() != nil || !clock.Now().Before(stop) {
-				return
-			}
-			r.err = s.send(ctx, r.action, false)
-			r.at = clock.Now()
-		}
+		})
 	})
-	return slices.DeleteFunc(results, func(r result) bool { return r.at.IsZero() || r.err != nil && ctx.Err() != nil })
+}
+
+// record passes the answers so far to Progress and to the host.
+func (s *session) record() error {
+	results := s.flights.take()
+	for _, r := range results {
+		s.progress = s.progress.Record(r.action, r.err, r.at)
+		if r.err == nil || apierrors.IsNotFound(r.err) || apierrors.IsConflict(r.err) {
+			s.settled.Insert(r.action.Pod)
+		}
+	}
+	return s.announce(s.name, results, false)
 }
 
 func (d *Drainer) send(ctx context.Context, action drain.Action, dryRun bool) error {

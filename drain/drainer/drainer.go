@@ -60,7 +60,8 @@ func New(config Config) (*Drainer, error) {
 
 // Step makes one pass: it cordons the node, evicts what can go now, and returns
 // the plan as it stands after that. It never waits for a pod, and starts no
-// eviction once it has spent two seconds on them.
+// eviction once it has spent two seconds on them. It does wait for the
+// answers, which an admission webhook can delay.
 //
 // A refused eviction is no error; the plan explains it. After an error the plan
 // may be empty, and Step can simply be called again. A node that does not

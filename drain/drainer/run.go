@@ -23,6 +23,9 @@ const (
 	lastBackoff  = 10 * time.Second
 	// lastCall is how long past the deadline Run waits for the server.
 	lastCall = 5 * time.Second
+	// maxUnauthorized 401s in a row end Run. client-go renews a credential only
+	// after one, and still returns it.
+	maxUnauthorized = 5
 )
 
 // Run drains a node to the end, and returns the last plan. The error is nil
@@ -36,6 +39,10 @@ const (
 func (d *Drainer) Run(ctx context.Context, node string) (drain.Plan, error) {
 	s := d.session(node)
 	s.resume = true
+	var cancel context.CancelFunc
+	s.flights.background, cancel = context.WithCancel(ctx)
+	defer s.flights.running.Wait()
+	defer cancel()
 	var changed <-chan struct{}
 	if client, ok := d.config.Client.(clientsetClient); ok {
 		s.watches = newWatchCache(ctx, client, d.config.Clock, node)
@@ -48,11 +55,14 @@ func (d *Drainer) Run(ctx context.Context, node string) (drain.Plan, error) {
 	if timeout := d.config.Policy.Timeout; timeout > 0 && (last.Deadline.IsZero() || last.Deadline.Sub(clock.Now()) > timeout) {
 		last.Deadline = clock.Now().Add(timeout)
 	}
-	backoff := firstBackoff
+	backoff, unauthorized := firstBackoff, 0
 	for {
 		plan, err := s.stepBefore(ctx, last.Deadline)
 		if plan.Outcome != "" {
 			last = plan
+		}
+		if unauthorized++; !apierrors.IsUnauthorized(err) {
+			unauthorized = 0
 		}
 		wait, wake := plan.RequeueAfter, changed
 		switch {
@@ -62,14 +72,15 @@ func (d *Drainer) Run(ctx context.Context, node string) (drain.Plan, error) {
 			return last, ctx.Err()
 		case err == nil:
 			backoff = firstBackoff
-		case s.isLasting(err):
+		case s.isLasting(err) || unauthorized == maxUnauthorized:
 			return last, err
 		case !last.Deadline.IsZero() && !clock.Now().Before(last.Deadline.Add(s.overtime())):
 			last.Outcome, last.RequeueAfter = drain.TimedOut, 0
 			return last, fmt.Errorf("%w: %w", ErrTimedOut, err)
 		default:
 			d.emit(Event{Kind: Retrying, Node: node, Err: err})
-			wait, wake = backoff, nil
+			suggested, _ := apierrors.SuggestsClientDelay(err)
+			wait, wake = min(max(backoff, time.Duration(suggested)*time.Second), lastBackoff), nil
 			if left := last.Deadline.Sub(clock.Now()); left > 0 {
 				wait = min(wait, left)
 			}
@@ -128,6 +139,6 @@ func (s *session) isLasting(err error) bool {
 	var lasting lastingError
 	var status apierrors.APIStatus
 	return errors.As(err, &lasting) || errors.Is(err, drain.ErrUnknownNode) || errors.Is(err, errUnknownAction) ||
-		apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) ||
-		s.node == nil && !errors.As(err, &status)
+		apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) ||
+		s.node == nil && (!errors.As(err, &status) || apierrors.IsUnauthorized(err))
 }

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -29,6 +28,7 @@ type session struct {
 	// watches and resume are set by Run.
 	watches *watchCache
 	resume  bool
+	flights flights
 	// settled are the pods that the server has said are going or gone.
 	settled sets.Set[drain.Ref]
 }
@@ -61,6 +61,9 @@ func (s *session) pass(ctx context.Context, live bool) (drain.Plan, error) {
 	if err := s.cordon(ctx, live); err != nil {
 		return drain.Plan{}, err
 	}
+	if err := s.record(); err != nil {
+		return drain.Plan{}, err
+	}
 	reads := s.newReads(s.node, !live)
 	plan, err := s.plan(ctx, reads, s.progress)
 	if err != nil {
@@ -78,16 +81,10 @@ func (s *session) pass(ctx context.Context, live bool) (drain.Plan, error) {
 		if err := s.save(ctx, plan.Progress); err != nil {
 			return drain.Plan{}, err
 		}
-		results := s.apply(ctx, plan)
-		for _, r := range results {
-			s.progress = s.progress.Record(r.action, r.err, r.at)
-			if r.err == nil || apierrors.IsNotFound(r.err) || apierrors.IsConflict(r.err) {
-				s.settled.Insert(r.action.Pod)
-			}
-		}
-		actErr = s.announce(s.name, results, false)
+		s.apply(ctx, plan)
+		actErr = s.record()
 		if err := ctx.Err(); err != nil {
-			return drain.Plan{}, err
+			return plan, err
 		}
 		if plan, err = s.plan(ctx, reads, s.progress); err != nil {
 			return drain.Plan{}, errors.Join(actErr, err)

@@ -43,7 +43,8 @@ type watchCache struct {
 
 	mu      sync.Mutex
 	entries map[drain.Query]*cacheEntry
-	// watchAfter holds when each query may next be watched.
+	// watchAfter holds when each query may next be watched, and pollUntil when any may.
+	pollUntil  time.Time
 	watchAfter map[drain.Query]time.Time
 	errs       []error
 }
@@ -86,7 +87,7 @@ func (c *watchCache) Read(ctx context.Context, q drain.Query) ([]runtime.Object,
 		defer c.mu.Unlock()
 		return slices.Collect(maps.Values(e.objects)), e.err
 	}
-	mayWatch := c.awaited(q) && !now.Before(c.watchAfter[q])
+	mayWatch := c.awaited(q) && !now.Before(c.watchAfter[q]) && !now.Before(c.pollUntil)
 	c.mu.Unlock()
 	c.forget(q)
 
@@ -141,7 +142,16 @@ func (c *watchCache) watch(q drain.Query, version string, e *cacheEntry) bool {
 	ctx, stop := context.WithCancel(c.ctx)
 	unanswered := time.AfterFunc(lastCall, stop)
 	w, err := c.client.api.Watch(ctx, string(q.Kind), q.Namespace, opts)
-	unanswered.Stop()
+	if !unanswered.Stop() {
+		// A proxy that holds one watch back will hold them all.
+		if err == nil {
+			w.Stop()
+		}
+		err = fmt.Errorf("watch of %v: the server did not answer in %v", q, lastCall)
+		c.mu.Lock()
+		c.pollUntil = c.clock.Now().Add(10 * watchedFor)
+		c.mu.Unlock()
+	}
 	if err != nil {
 		stop()
 		c.watchFailed(q, err)

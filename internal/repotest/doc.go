@@ -1,0 +1,2 @@
+// Package repotest tests the repository itself: its import rules and its docs.
+package repotest
