@@ -5,6 +5,9 @@ import (
 	"context"
 	"errors"
 	"sync"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
 // HistoryStore keeps the encoded lifecycle.History, so that the rate limit holds
@@ -13,6 +16,7 @@ type HistoryStore interface {
 	// Load returns what was last saved, or nothing.
 	Load(ctx context.Context) ([]byte, error)
 	// Save replaces old with data, and must fail if old is no longer what is stored.
+	// After a Conflict API error, the node is judged again at once.
 	Save(ctx context.Context, old, data []byte) error
 }
 
@@ -31,7 +35,7 @@ func (m *memoryHistory) Save(_ context.Context, old, data []byte) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if !bytes.Equal(old, m.data) {
-		return errors.New("another node was deleted meanwhile")
+		return apierrors.NewConflict(schema.GroupResource{Resource: "history"}, "deletions", errors.New("another node was deleted meanwhile"))
 	}
 	m.data = data
 	return nil

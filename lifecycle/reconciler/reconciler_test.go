@@ -115,6 +115,25 @@ func TestADryRunForeseesTheRateLimit(t *testing.T) {
 	}
 }
 
+func TestOverlappingStepsShareTheRateLimitWithoutAnError(t *testing.T) {
+	for limit, want := range map[int]lifecycle.Reason{1: lifecycle.ReasonRateLimited, 2: lifecycle.ReasonInstanceGone} {
+		clientset := fake.NewClientset(node("a", "Unknown"), node("b", "Unknown"), node("up", "True"))
+		p := &provider{states: map[string]lifecycle.InstanceState{"up": lifecycle.InstanceRunning}}
+		r := mustNew(t, reconciler.Config{Client: reconciler.NewClient(clientset), Instances: p,
+			DeadNodes: &lifecycle.DeadNodePolicy{RateLimit: lifecycle.RateLimit{Deletions: limit}}, Clock: clocktesting.NewFakeClock(noon.Add(time.Hour))})
+		// The second question is the cross-check, which follows the read of the history.
+		questions := 0
+		p.before = func() {
+			if questions++; questions == 2 {
+				mustStep(t, r, "b")
+			}
+		}
+		if d := mustStep(t, r, "a").DeadNode; d.Reason != want || count(clientset, "delete") != limit {
+			t.Errorf("limit %d: %+v", limit, d)
+		}
+	}
+}
+
 func TestAPolicyThatCannotBeFollowedIsAnError(t *testing.T) {
 	for _, action := range []lifecycle.Action{"Reboot", lifecycle.ReadMachines, lifecycle.ReadInstance, lifecycle.DeleteMachine} {
 		clientset := fake.NewClientset(node("a", "True"))
