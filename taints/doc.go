@@ -3,7 +3,7 @@
 // A [Planner] derives every deadline afresh from the node, its pods, a small
 // [State] and the time. It keeps no timer, so none can outlive its reason: remove
 // a taint or change a toleration, and the next [Plan] has the new deadline.
-// [Preview] asks the same question about taints that are not there yet.
+// [Planner.Preview] asks the same question about taints that are not there yet.
 //
 // [Tolerates], [Tolerated] and [Matcher] match tolerations. [Add] and [Remove]
 // edit a list of taints.
