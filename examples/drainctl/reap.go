@@ -18,8 +18,11 @@ var reapCommand = command{
 
 PROGRAM is run without a shell, with the node's name and providerID (which may be empty) as
 its two arguments. It prints running, stopped or gone. Anything else, a non-zero exit or a
-timeout is unknown, and changes nothing. It is also asked about a few Ready nodes, and is not
-believed if it calls one of them gone or stopped.
+timeout is unknown, and changes nothing.
+
+A PROGRAM that looks in the wrong region or account finds nothing, and calls every node gone.
+Use --cross-check=on if PROGRAM can look up any node: it is then asked about a few Ready nodes
+too, and is not believed if it calls one of them gone or stopped.
 
 Control-plane nodes, and nodes annotated ` + lifecycle.KeepAnnotation + `=true, are left alone.`,
 	setup: func(flags *pflag.FlagSet) action {
@@ -27,14 +30,14 @@ Control-plane nodes, and nodes annotated ` + lifecycle.KeepAnnotation + `=true, 
 		flags.StringVar(&o.program, "instance-command", "", "Ask `PROGRAM` about each node's instance")
 		flags.DurationVar(&o.programTimeout, "instance-timeout", 15*time.Second, "Longest run of PROGRAM")
 		flags.BoolVar(&o.once, "once", false, "Make one pass and exit")
-		flags.DurationVar(&o.interval, "interval", 30*time.Second, "Time between passes")
+		flags.DurationVar(&o.interval, "interval", 30*time.Second, "Longest time between passes")
 		flags.BoolVar(&o.dryRun, "dry-run", false, "Print the decisions and change nothing")
 		flags.DurationVar(&o.policy.MinAge, "min-age", 10*time.Minute, "Spare younger nodes, whose instances may not be listed yet")
 		flags.DurationVar(&o.policy.NotReadyFor, "not-ready-for", 5*time.Minute, "Spare nodes that were Ready more recently")
 		flags.DurationVar(&o.policy.DeleteAfter, "delete-after", 0, "With no PROGRAM, delete nodes that have not been Ready for this long")
 		flags.BoolVar(&o.policy.OutOfService, "out-of-service", false, "Taint stopped nodes out-of-service, which force-deletes their pods")
 		flags.BoolVar(&o.policy.IncludeControlPlane, "include-control-plane", false, "Treat control-plane nodes like any other")
-		flags.StringVar(&o.crossCheck, "cross-check", "on", "Test PROGRAM on Ready nodes: on, off, or strict to need \"running\" for one")
+		flags.StringVar(&o.crossCheck, "cross-check", "off", "Test PROGRAM on Ready nodes: off, on (recommended), or strict to need \"running\" for one")
 		flags.BoolVar(&o.policy.Brake.Disable, "no-brake", false, "Go on even if at least three and over 55% of the nodes are not Ready")
 		flags.IntVar(&o.policy.RateLimit.Deletions, "max-deletions", 10, "Most deletions within --per")
 		flags.DurationVar(&o.policy.RateLimit.Per, "per", 10*time.Minute, "Span of --max-deletions")
@@ -68,6 +71,8 @@ func (o *reapOptions) config() (reconciler.Config, error) {
 		return config, usagef("--interval, --instance-timeout, --max-deletions and --per must be positive")
 	case asks && policy.DeleteAfter > 0:
 		return config, usagef("--delete-after applies only without --instance-command")
+	case !asks && crossCheck != lifecycle.CrossCheckOff:
+		return config, usagef("--cross-check needs an --instance-command to check")
 	case !asks && policy.OutOfService:
 		return config, usagef("--out-of-service needs --instance-command to confirm a shutdown")
 	}
@@ -124,7 +129,17 @@ func (o *reapOptions) run(ctx context.Context, a *app, args []string) error {
 		select {
 		case <-ctx.Done():
 			return nil // a signal is how this command ends
-		case <-time.After(o.interval):
+		case <-time.After(untilNextPass(results, o.interval, time.Now())):
 		}
 	}
+}
+
+// untilNextPass cuts the interval short, so that a node goes at the time that was printed.
+func untilNextPass(results []reconciler.Result, interval time.Duration, now time.Time) time.Duration {
+	for _, result := range results {
+		if at := result.DeadNode.At; !at.IsZero() {
+			interval = min(interval, max(0, at.Sub(now)))
+		}
+	}
+	return interval
 }

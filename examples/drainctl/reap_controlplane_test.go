@@ -23,16 +23,25 @@ import (
 	"github.com/drainkit/drainkit/lifecycle"
 )
 
-func createDocument[T any](t *testing.T, doc string, create func(context.Context, *T, metav1.CreateOptions) (*T, error)) *T {
+type documentAPI[T any] interface {
+	Create(context.Context, *T, metav1.CreateOptions) (*T, error)
+	Delete(context.Context, string, metav1.DeleteOptions) error
+}
+
+// createDocument makes an object that lasts as long as the test.
+func createDocument[T any](t *testing.T, doc string, api documentAPI[T], dryRun ...string) *T {
 	t.Helper()
 	obj := new(T)
 	err := yaml.UnmarshalStrict([]byte(doc), obj)
 	if err == nil {
-		obj, err = create(t.Context(), obj, metav1.CreateOptions{})
+		obj, err = api.Create(t.Context(), obj, metav1.CreateOptions{DryRun: dryRun})
 	}
 	if err != nil {
 		t.Fatalf("%v in:\n%s", err, doc)
 	}
+	t.Cleanup(func() {
+		_ = api.Delete(context.Background(), any(obj).(metav1.Object).GetName(), metav1.DeleteOptions{})
+	})
 	return obj
 }
 
@@ -50,19 +59,20 @@ func deployReap(t *testing.T, f *controlplane.Fixture) (args []string, token str
 			var header metav1.TypeMeta
 			switch err := yaml.Unmarshal([]byte(doc), &header); header.Kind {
 			case "ServiceAccount":
-				createDocument(t, doc, core.ServiceAccounts(ns).Create)
+				createDocument(t, doc, core.ServiceAccounts(ns))
 			case "ConfigMap":
-				createDocument(t, doc, core.ConfigMaps(ns).Create)
+				createDocument(t, doc, core.ConfigMaps(ns))
 			case "ClusterRole":
-				createDocument(t, doc, rbac.ClusterRoles().Create)
+				createDocument(t, doc, rbac.ClusterRoles())
 			case "ClusterRoleBinding":
-				createDocument(t, doc, rbac.ClusterRoleBindings().Create)
+				createDocument(t, doc, rbac.ClusterRoleBindings())
 			case "Role":
-				createDocument(t, doc, rbac.Roles(ns).Create)
+				createDocument(t, doc, rbac.Roles(ns))
 			case "RoleBinding":
-				createDocument(t, doc, rbac.RoleBindings(ns).Create)
+				createDocument(t, doc, rbac.RoleBindings(ns))
 			case "Deployment":
-				pod = createDocument[appsv1.Deployment](t, doc, f.Client.AppsV1().Deployments(ns).Create).Spec.Template.Spec
+				// A dry run, as its pod would land on the nodes of other tests.
+				pod = createDocument[appsv1.Deployment](t, doc, f.Client.AppsV1().Deployments(ns), metav1.DryRunAll).Spec.Template.Spec
 			default:
 				t.Fatalf("kind %q: %v", header.Kind, err)
 			}
@@ -85,12 +95,28 @@ func deployReap(t *testing.T, f *controlplane.Fixture) (args []string, token str
 	return slices.DeleteFunc(pod.Containers[0].Args, func(arg string) bool { return arg == "--dry-run" }), request.Status.Token
 }
 
-// Reap judges every node, so it gets a control plane of its own.
+// Reap judges every node, so its tests must not run in parallel with any other.
+func TestReapAsksOnlyAboutNodesThatAreNotReadyByDefault(t *testing.T) {
+	f := sharedPlane.Fixture(t)
+	up, dead := f.Node("up", controlplane.NodeOptions{}), f.Node("dead", controlplane.NodeOptions{})
+	dead.Kill(time.Now())
+	program := reapScript(t, `echo "$1" >>"$0.log"; echo gone`)
+	var out strings.Builder
+	code := run(t.Context(), []string{"reap", "--kubeconfig", sharedPlane.Kubeconfig, "--state=",
+		"--instance-command", program, "--once", "--min-age=0s", "--not-ready-for=0s"}, nil, &out, &out)
+	if code != 0 || dead.Get() != nil || up.Get() == nil {
+		t.Errorf("exit %d:\n%s", code, &out)
+	}
+	log, err := os.ReadFile(program + ".log")
+	if asked := slices.Compact(strings.Fields(string(log))); err != nil || !slices.Equal(asked, []string{dead.Name}) {
+		t.Errorf("asked about %q, %v", asked, err)
+	}
+}
+
 func TestReapWithTheExampleManifests(t *testing.T) {
-	plane := controlplane.New(t, controlplane.Options{})
-	f := plane.Fixture(t)
+	f := sharedPlane.Fixture(t)
 	example, token := deployReap(t, f)
-	example = append(example, "--kubeconfig", plane.Kubeconfig, "--token", token)
+	example = append(example, "--kubeconfig", sharedPlane.Kubeconfig, "--token", token)
 	nodes := map[string]*controlplane.Node{}
 	for _, name := range []string{"gone1", "gone2", "spare1", "spare2", "off", "running1", "running2"} {
 		nodes[name] = f.Node(name, controlplane.NodeOptions{ProviderID: "vm://" + name})
@@ -157,7 +183,7 @@ func TestReapWithTheExampleManifests(t *testing.T) {
 	var out strings.Builder
 	exit := make(chan int, 1)
 	go func() {
-		exit <- run(ctx, []string{"reap", "--kubeconfig", plane.Kubeconfig, "--delete-after=30m", "--min-age=0", "--interval=50ms", "--state=default/fresh"}, nil, &out, &out)
+		exit <- run(ctx, []string{"reap", "--kubeconfig", sharedPlane.Kubeconfig, "--delete-after=30m", "--min-age=0", "--interval=50ms", "--state=" + f.Namespace + "/fresh"}, nil, &out, &out)
 	}()
 	for _, name := range []string{"spare1", "spare2"} {
 		nodes[name].Update(func(n *corev1.Node) { metav1.SetMetaDataAnnotation(&n.ObjectMeta, lifecycle.KeepAnnotation, "true") })

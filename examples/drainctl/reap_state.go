@@ -76,16 +76,20 @@ func (s *reapState) Save(ctx context.Context, old, data []byte) error {
 func (s *reapState) swap(ctx context.Context, old, data []byte) error {
 	ctx, cancel := context.WithTimeout(ctx, reapStateTimeout)
 	defer cancel()
+	raced := apierrors.NewConflict(corev1.Resource("configmaps"), s.name, errors.New("another run deleted a node meanwhile"))
 	stored, err := s.api.Get(ctx, s.name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
 		created := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: s.name}, Data: map[string]string{reapStateKey: string(data)}}
 		_, err = s.api.Create(ctx, created, metav1.CreateOptions{FieldManager: kube.FieldManager})
+		if apierrors.IsAlreadyExists(err) {
+			return raced
+		}
 		return err
 	case err != nil:
 		return err
 	case stored.Data[reapStateKey] != string(old):
-		return apierrors.NewConflict(corev1.Resource("configmaps"), s.name, errors.New("another run deleted a node meanwhile"))
+		return raced
 	case stored.Data == nil:
 		stored.Data = map[string]string{}
 	}

@@ -13,7 +13,11 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/fake"
+	k8stesting "k8s.io/client-go/testing"
 
 	"github.com/drainkit/drainkit/lifecycle"
 	"github.com/drainkit/drainkit/lifecycle/reconciler"
@@ -109,6 +113,7 @@ func TestReapRejectsBadFlagsBeforeItConnects(t *testing.T) {
 		"NAMESPACE/NAME":        {"--state=name"},
 		"only without":          {"--delete-after=1h", "--instance-command", program},
 		"to confirm a shutdown": {"--out-of-service"},
+		"command to check":      {"--cross-check=strict", "--delete-after=1h"},
 		"put them in a script":  {"--instance-command", "qm status"},
 		"--instance-command: ":  {"--instance-command="},
 	} {
@@ -116,6 +121,27 @@ func TestReapRejectsBadFlagsBeforeItConnects(t *testing.T) {
 		args = append([]string{"reap", "--once", "--kubeconfig", filepath.Join(t.TempDir(), "none")}, args...)
 		if code := run(t.Context(), args, nil, io.Discard, &stderr); code != exitError || !strings.Contains(stderr.String(), want) {
 			t.Errorf("%q: exit %d, %s", args, code, &stderr)
+		}
+	}
+}
+
+func TestReapRetriesWhenAnotherRunCreatesItsConfigMapFirst(t *testing.T) {
+	clientset := fake.NewClientset()
+	clientset.PrependReactor("create", "configmaps", func(k8stesting.Action) (bool, runtime.Object, error) {
+		return true, nil, apierrors.NewAlreadyExists(corev1.Resource("configmaps"), "state")
+	})
+	state := &reapState{namespace: "ops", name: "state", api: clientset.CoreV1().ConfigMaps("ops")}
+	if err := state.Save(t.Context(), nil, []byte("{}")); !apierrors.IsConflict(err) {
+		t.Errorf("got %v, want a conflict", err)
+	}
+}
+
+func TestReapWakesWhenTheFirstNodeIsDue(t *testing.T) {
+	now := time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
+	for due, want := range map[time.Duration]time.Duration{3 * time.Second: 3 * time.Second, time.Hour: time.Minute, -time.Second: 0} {
+		results := []reconciler.Result{{}, {DeadNode: lifecycle.Decision{At: now.Add(due)}}, {DeadNode: lifecycle.Decision{At: now.Add(2 * time.Hour)}}}
+		if got := untilNextPass(results, time.Minute, now); got != want {
+			t.Errorf("due in %v: waits %v", due, got)
 		}
 	}
 }

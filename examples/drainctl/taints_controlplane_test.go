@@ -13,7 +13,7 @@ import (
 )
 
 func TestTaintsPreviewsALiveNodeWithReadRightsOnly(t *testing.T) {
-	f := controlplane.New(t, controlplane.Options{}).Fixture(t)
+	f := sharedPlane.Fixture(t)
 	node := f.Node("a", controlplane.NodeOptions{})
 	f.Pod("web")
 	f.Pod("agent", controlplane.Tolerate(corev1.Toleration{Operator: corev1.TolerationOpExists}))

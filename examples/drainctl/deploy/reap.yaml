@@ -44,6 +44,7 @@ spec:
           args:
             - reap
             - --instance-command=/etc/drainctl/instance-state
+            - --cross-check=on # also asks about a few Ready nodes, to catch a wrong region or account
             - --state=kube-system/drainctl-reap
             - --dry-run
           resources:
