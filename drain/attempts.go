@@ -90,7 +90,8 @@ func (p Progress) Record(action Action, err error, now time.Time) Progress {
 }
 
 func classify(err error) (answer, string) {
-	if err == nil || apierrors.IsNotFound(err) {
+	// A 404 with no Status comes from a proxy, and says nothing of the pod.
+	if err == nil || apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
 		return answerAccepted, ""
 	}
 	var api apierrors.APIStatus

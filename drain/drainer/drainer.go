@@ -23,7 +23,7 @@ type Config struct {
 	Store Store
 	// NodeUID, if set, makes a node of the same name and another UID count as not found.
 	NodeUID types.UID
-	// Concurrency bounds the calls in flight. The default is 32, and 1 starts
+	// Concurrency bounds the calls of one pass. The default is 32, and 1 starts
 	// no goroutine for them. The client's own rate limit still applies.
 	Concurrency int
 	// FailFast makes Run return as soon as the drain is Blocked.

@@ -39,10 +39,13 @@ const (
 func (d *Drainer) Run(ctx context.Context, node string) (drain.Plan, error) {
 	s := d.session(node)
 	s.resume = true
-	var cancel context.CancelFunc
-	s.flights.background, cancel = context.WithCancel(ctx)
-	defer s.flights.running.Wait()
-	defer cancel()
+	// An eviction in flight would not keep its turn from the next volume pod.
+	if d.config.Concurrency > 1 && !d.config.Policy.Volumes.Serial {
+		var cancel context.CancelFunc
+		s.flights.background, cancel = context.WithCancel(ctx)
+		defer s.flights.running.Wait()
+		defer cancel()
+	}
 	var changed <-chan struct{}
 	if client, ok := d.config.Client.(clientsetClient); ok {
 		s.watches = newWatchCache(ctx, client, d.config.Clock, node)
