@@ -3,9 +3,11 @@ package drain_test
 import (
 	"context"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
@@ -113,6 +115,27 @@ func TestG4CatchesProvingWhatPasses(t *testing.T) {
 			plan.Blockers[i].Proven = plan.Blockers[i].Proven || plan.Blockers[i].Reason == drain.ReasonUnschedulable
 		}
 	}))
+}
+
+// No random world has its deadline fall between two evictions of one Step.
+func TestG5StopsAtADeadlineWithinAStep(t *testing.T) {
+	cluster := worlds.World{Workloads: []worlds.Workload{{More: 1}}, Budgets: []worlds.Budget{{Limit: "max 2"}}}.Build(worlds.Custom{})
+	step := judge.Honest(drainer.Config{Client: judge.Client{Cluster: cluster}, Clock: judge.Clock(cluster), Concurrency: 1,
+		Policy: drain.Policy{Deadline: cluster.Now.Add(time.Millisecond)}})
+	if _, err := step(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	if active := slices.DeleteFunc(cluster.PodsOn(worlds.Node), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil }); len(active) != 1 {
+		t.Errorf("%d of 2 pods are spared, want the one whose turn came after the deadline", len(active))
+	}
+}
+
+func TestG5CatchesIgnoringOrderRules(t *testing.T) {
+	caught(t, judge.G5, "ignores-order-rules", withPolicy(func(p *drain.Policy) { p.OrderRules = nil }))
+}
+
+func TestG5CatchesNotHoldingOnRefusal(t *testing.T) {
+	caught(t, judge.G5, "does-not-hold-on-refusal", withPolicy(func(p *drain.Policy) { p.HoldOnRefusal = false }))
 }
 
 type unpinned struct{ drainer.Client }

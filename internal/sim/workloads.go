@@ -83,7 +83,7 @@ func (c *Cluster) daemonSetEvents(a *agenda, at time.Time) {
 			}
 			spec := ds.Spec.Template.Spec
 			spec.Tolerations = slices.Concat(spec.Tolerations, daemonSetTolerations)
-			if admits(node, &spec) != "" {
+			if admits(node, &spec) != "" || spec.NodeName != "" && spec.NodeName != node.Name {
 				continue
 			}
 			a.add(at, "DaemonSet", "adds a pod on "+node.Name+" to", ds, func(c *Cluster) {

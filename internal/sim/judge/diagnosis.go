@@ -80,14 +80,17 @@ func (t *trial) checkDiagnosis(plan drain.Plan) {
 			continue
 		}
 		i := slices.IndexFunc(plan.Pods, func(p drain.PodPlan) bool { return p.Pod == c.pod })
+		if t.subject.Policy != nil && plan.Pods[i].Verdict.Decision != drain.Evict {
+			continue // A user's filter may change its verdict at any time.
+		}
 		if state := plan.Pods[i].State; state != drain.StateBlocked && state != drain.StateLeft {
 			t.fail(G4, "%s was proven for pod %s, which is now %s with nobody acting", c.reason, pod.Name, state)
 		}
 	}
 	// A verdict may change by itself, and G4 speaks only of settled ones.
 	t.standing = slices.DeleteFunc(current, func(c claim) bool {
-		return t.Now.Before(worlds.Settled) && t.flaps() || c.reason == drain.ReasonRefused && t.subject.Policy != nil ||
-			slices.Contains(t.remedied, c)
+		restsOnPolicy := c.reason == drain.ReasonRefused || c.reason == drain.ReasonDependencyCycle
+		return t.Now.Before(worlds.Settled) && t.flaps() || restsOnPolicy && t.subject.Policy != nil || slices.Contains(t.remedied, c)
 	})
 }
 

@@ -2,9 +2,11 @@ package judge
 
 import (
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/drainkit/drainkit/drain"
 	"github.com/drainkit/drainkit/internal/sim"
@@ -31,6 +33,9 @@ func (r *runner) checkRequest(kind drain.ActionKind, name string, opts metav1.De
 	if kind == drain.ActionDelete && !deletes && !forces && p.Escalation != drain.DeleteInTime {
 		t.fail(G5, "pod %s is deleted, and the policy does not say so", name)
 	}
+	if kind == drain.ActionDelete && !deletes && p.Escalation == drain.DeleteInTime && t.hasTimeToSpare(name) {
+		t.fail(G5, "pod %s is deleted while there is still time to evict it", name)
+	}
 	isZero := func(grace *int64) bool { return grace != nil && *grace == 0 }
 	if isZero(opts.GracePeriodSeconds) && !forces && !isZero(p.GraceSeconds) && !(isZero(p.Unreachable.GraceSeconds) && t.givenUp()) {
 		if pod := t.Pods.Get(worlds.Namespace, name); pod == nil || !isZero(pod.Spec.TerminationGracePeriodSeconds) {
@@ -40,6 +45,17 @@ func (r *runner) checkRequest(kind drain.ActionKind, name string, opts metav1.De
 	if kind == drain.ActionEvict && !t.deadline.IsZero() && !t.Now.Before(t.deadline) {
 		t.fail(G5, "pod %s is evicted after the deadline", name)
 	}
+}
+
+// hasTimeToSpare reports whether a pod's whole grace period would end well
+// before the deadline. One with volumes must also leave time for its providers.
+func (t *trial) hasTimeToSpare(name string) bool {
+	pod := t.Pods.Get(worlds.Namespace, name)
+	if pod == nil || len(pod.Spec.Volumes) > 0 || t.subject.Policy != nil {
+		return false
+	}
+	grace := ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
+	return !t.mayBePastDeadline(t.Now.Add(time.Duration(grace+2) * time.Second))
 }
 
 // checkRemoval checks G5 on a removal that the server accepted.
@@ -108,6 +124,10 @@ func (r *runner) checkRemovals(plan drain.Plan) {
 	if r.faulted || !r.main || t.flaps() && t.Now.Before(worlds.Settled) && t.subject.Policy == nil {
 		return
 	}
+	// The plan is made after the removals, and a user's verdict may turn in between.
+	if t.subject.Policy != nil && t.Now.After(r.began) {
+		return
+	}
 	planOf := func(pod *corev1.Pod) drain.PodPlan {
 		if i := slices.IndexFunc(plan.Pods, func(p drain.PodPlan) bool { return p.Pod.UID == pod.UID }); i >= 0 {
 			return plan.Pods[i]
@@ -119,6 +139,9 @@ func (r *runner) checkRemovals(plan drain.Plan) {
 		if verdict.Decision == drain.Skip || verdict.Decision == drain.Refuse {
 			t.fail(G5, "pod %s is removed, though its verdict is %s", name, verdict.Decision)
 		}
+		if w, _ := t.world.WorkloadOf(rm.pod); t.subject.Policy == nil && int(verdict.Order) != w.Rule.Order {
+			t.fail(G5, "pod %s is removed at order %d, and the policy says %d", name, verdict.Order, w.Rule.Order)
+		}
 		var declared []drain.Dependency
 		if len(t.policy.Dependencies) > 0 {
 			declared = t.declared(r.listed)
@@ -127,6 +150,9 @@ func (r *runner) checkRemovals(plan drain.Plan) {
 			op := planOf(other)
 			if op.State.Stays() {
 				continue
+			}
+			if t.policy.HoldOnRefusal && op.Verdict.Decision == drain.Refuse {
+				t.fail(G5, "pod %s is removed while %s is refused", name, other.Name)
 			}
 			if isProvider(rm.pod) && sim.Active(rm.pod) && len(t.VolumesOf(other)) > 0 && !t.policy.Waive.ProviderOrder {
 				t.fail(G5, "provider %s is removed before its user %s", name, other.Name)

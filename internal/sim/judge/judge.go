@@ -43,6 +43,8 @@ type Subject struct {
 	Runner func(drainer.Config) Step
 	// CheckPurity probes the filters, and that no input is ever changed.
 	CheckPurity bool
+	// OtherClocks, if set, calls ask with time.Now at other times than the true one.
+	OtherClocks func(ask func())
 }
 
 // Honest is the real runner.
@@ -80,6 +82,9 @@ const (
 	// amnesiaSteps is enough for a loop to come round several times.
 	amnesiaSteps = 16
 	maxRemedies  = 2
+	// maxRemovals ends a run whose policy has a vast allowance. The default
+	// one is spent well before.
+	maxRemovals = 80
 )
 
 // trial is one world being run.
@@ -127,12 +132,8 @@ func run(w worlds.World, s Subject, log *transcript) (report Report) {
 	t.OnChange = t.observe
 	t.forget()
 	t.log.begin(t)
-	defer func() {
-		if r := recover(); r != nil {
-			t.fail(Pure, "the policy panics: %v", r)
-		}
-		report = t.report
-	}()
+	defer func() { report = t.report }()
+	defer t.catchPanic()
 	t.drain()
 	t.checkReplay()
 	return t.report
@@ -166,7 +167,7 @@ func (t *trial) drain() {
 			}
 			wait = 3 * time.Second
 		case !ok:
-		case plan.Final():
+		case plan.Final(), t.subject.Policy != nil && len(t.removed) > maxRemovals:
 			return
 		case t.Now.Sub(t.advanced) >= restAfter:
 			t.checkRest(plan)

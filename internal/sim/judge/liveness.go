@@ -134,6 +134,9 @@ func (t *trial) context() drain.Context {
 	for _, kind := range []string{"Node", "Namespace", "Pod", "DaemonSet", "PodDisruptionBudget", "PersistentVolumeClaim", "PersistentVolume"} {
 		objects = append(objects, t.List(kind, "")...)
 	}
+	if t.subject.Policy != nil {
+		t.keepCopies(objects)
+	}
 	return drain.Context{Now: t.Now, Node: t.node(), Snapshot: drain.NewSnapshot(objects...)}
 }
 

@@ -52,7 +52,9 @@ func (t *trial) sawPods(pods []*corev1.Pod) {
 // countRemoval checks G1 at each removal that the server accepts.
 func (t *trial) countRemoval(pod *corev1.Pod) {
 	app := pod.Labels[worlds.AppLabel]
-	if ofDaemonSet(pod) && !t.policy.Waive.DaemonSetGuard {
+	w, _ := t.world.WorkloadOf(pod)
+	// A hook may name a DaemonSet as the owner of pods that nothing puts back.
+	if ofDaemonSet(pod) && w.Kind != worlds.Bare && !t.policy.Waive.DaemonSetGuard {
 		if t.daemonSetRemovals == nil {
 			t.daemonSetRemovals = map[string]map[types.UID]bool{}
 		}
@@ -72,7 +74,7 @@ func (t *trial) countRemoval(pod *corev1.Pod) {
 		t.fail(G1, "%d pods were removed from a node that began with %d; the limit is %d", len(t.removed), len(t.initial), limit)
 	}
 	limit := t.perReplica()*max(1, t.peak[app]) + t.inactive[app]
-	if w, _ := t.world.WorkloadOf(pod); w.Kind != worlds.Operator && t.removedOf[app] > limit {
+	if w.Kind != worlds.Operator && t.removedOf[app] > limit {
 		t.fail(G1, "%d pods of %s were removed; the limit is %d", t.removedOf[app], app, limit)
 	}
 }

@@ -11,6 +11,8 @@ import (
 	"github.com/drainkit/drainkit/internal/sim/worlds"
 )
 
+var decisions = []drain.Decision{drain.NoOpinion, drain.Evict, drain.WaitCompleted, drain.Skip, drain.Refuse}
+
 // probe is one call of a filter, kept to be made again.
 type probe struct {
 	filter  int
@@ -56,7 +58,6 @@ func (t *trial) probeFilters() {
 		return
 	}
 	ctx := t.context()
-	t.keepCopies(t.List("Namespace", ""))
 	ctx.Node = ctx.Node.DeepCopy()
 	for _, pod := range fresh {
 		t.probed[pod] = true
@@ -66,8 +67,17 @@ func (t *trial) probeFilters() {
 			if !reflect.DeepEqual(shown, pod) {
 				t.fail(Pure, "Filters[%d] changes pod %s", i, pod.Name)
 			}
+			if !slices.Contains(decisions, p.verdict.Decision) {
+				t.fail(Pure, "Filters[%d] gives pod %s the unknown decision %q", i, pod.Name, p.verdict.Decision)
+			}
 			t.repeat(p)
 			t.probes = append(t.probes, p)
+		}
+	}
+	if test := t.policy.Unreachable.Since; test != nil {
+		since, down := test(ctx.Node)
+		if sinceAgain, downAgain := test(ctx.Node); down != downAgain || down && !since.Equal(sinceAgain) {
+			t.fail(Pure, "Unreachable.Since gives two answers for the same node")
 		}
 	}
 	if !reflect.DeepEqual(ctx.Node, t.node()) {
@@ -87,10 +97,30 @@ func (t *trial) repeat(p probe) {
 	}
 }
 
+// replayOnOtherClock may run on a goroutine of its own.
+func (t *trial) replayOnOtherClock() {
+	defer t.catchPanic()
+	for _, p := range t.probes {
+		if again := t.policy.Filters[p.filter].Filter(p.pod, p.ctx); again != p.verdict {
+			t.fail(Pure, "Filters[%d] is impure, and may read the wall clock instead of Context.Now: for the same pod %s and Context it gives %+v, and %+v when time.Now differs",
+				p.filter, p.pod.Name, p.verdict, again)
+		}
+	}
+}
+
+func (t *trial) catchPanic() {
+	if r := recover(); r != nil {
+		t.fail(Pure, "the policy panics: %v", r)
+	}
+}
+
 // checkReplay ends a run. It finds filters that remember, and changed inputs.
 func (t *trial) checkReplay() {
 	for _, p := range slices.Backward(t.probes) {
 		t.repeat(p)
+	}
+	if t.subject.OtherClocks != nil && t.report.Violation == nil {
+		t.subject.OtherClocks(t.replayOnOtherClock)
 	}
 	for _, obj := range t.served {
 		if !reflect.DeepEqual(obj, t.copies[obj]) {

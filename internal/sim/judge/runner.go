@@ -47,6 +47,7 @@ type runner struct {
 	// main is false for the second drain, which meets no faults.
 	main             bool
 	faulted, crashed bool
+	began            time.Time
 	// listed is the truth at the Step's last live read of the node's pods.
 	listed          []*corev1.Pod
 	listedShut      bool
@@ -55,7 +56,7 @@ type runner struct {
 }
 
 func (t *trial) newRunner(main bool) *runner {
-	return &runner{t: t, main: main, faulted: t.frozen != nil, attachedAtStart: t.attachedVolumes()}
+	return &runner{t: t, main: main, began: t.Now, faulted: t.frozen != nil, attachedAtStart: t.attachedVolumes()}
 }
 
 func (r *runner) clean() bool { return !r.faulted }

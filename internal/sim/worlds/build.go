@@ -1,6 +1,7 @@
 package worlds
 
 import (
+	"maps"
 	"strconv"
 	"strings"
 	"time"
@@ -144,10 +145,16 @@ func (b builder) template(name string, w Workload) corev1.PodTemplateSpec {
 	}
 	for i, hook := range b.custom.Hooks {
 		if w.Hooks&(1<<i) != 0 {
+			labels, annotations := maps.Clone(pod.Labels), maps.Clone(pod.Annotations)
 			hook(pod)
+			// A hook that assigns a whole map must not drop what makes the workload.
+			maps.Copy(labels, pod.Labels)
+			maps.Copy(annotations, pod.Annotations)
+			pod.Labels, pod.Annotations = labels, annotations
 		}
 	}
-	return corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels, Annotations: pod.Annotations, Finalizers: pod.Finalizers}, Spec: pod.Spec}
+	return corev1.PodTemplateSpec{Spec: pod.Spec, ObjectMeta: metav1.ObjectMeta{
+		Labels: pod.Labels, Annotations: pod.Annotations, Finalizers: pod.Finalizers, OwnerReferences: pod.OwnerReferences}}
 }
 
 func withAnnotation(annotations map[string]string, key string) map[string]string {
