@@ -2,7 +2,10 @@ package draintest
 
 import (
 	"cmp"
+	"fmt"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -16,7 +19,8 @@ const maxHooks = 30
 
 // Check fails the test if the policy breaks a guarantee in any of 300 seeded
 // clusters, or if one of its filters panics, changes its input, or gives two
-// answers to one question.
+// answers to one question. Given a *testing.T outside a synctest bubble, it
+// also catches a verdict that depends on time.Now.
 func Check(t testing.TB, policy drain.Policy) {
 	t.Helper()
 	Config{}.Check(t, policy)
@@ -26,8 +30,9 @@ func Check(t testing.TB, policy drain.Policy) {
 type Config struct {
 	// Pods are hooks that give generated pods what your filters look for, such
 	// as labels and annotations. Each workload gets a random few of them, or
-	// none. The maps in the pod's metadata are not nil. A hook must keep the
-	// label "app", and its changes to name, namespace and status are ignored.
+	// none. The maps in the pod's metadata are not nil. A hook must not change
+	// the label "app". Its changes to name, namespace and status are ignored,
+	// and an owner that it sets stays only on pods that had none.
 	Pods []func(pod *corev1.Pod)
 	// NamespaceLabels are put on the pods' namespace.
 	NamespaceLabels map[string]string
@@ -41,15 +46,17 @@ type Config struct {
 // after the start of each drain.
 func (c Config) Check(t testing.TB, policy drain.Policy) {
 	t.Helper()
-	if err := policy.Validate(); err != nil {
+	if err := c.check(t, policy); err != nil {
 		t.Errorf("draintest: %v", err)
-		return
 	}
-	if c.Worlds < 0 || len(c.Pods) > maxHooks {
-		t.Errorf("draintest: Config.Worlds must not be negative, and Config.Pods may hold at most %d hooks", maxHooks)
-		return
+}
+
+func (c Config) check(t testing.TB, policy drain.Policy) error {
+	if err := cmp.Or(policy.Validate(), c.validate()); err != nil {
+		return err
 	}
-	subject := judge.Subject{Policy: &policy, CheckPurity: true, Custom: worlds.Custom{Hooks: c.Pods, NamespaceLabels: c.NamespaceLabels}}
+	subject := judge.Subject{Policy: &policy, CheckPurity: true, OtherClocks: otherClocks(t),
+		Custom: worlds.Custom{Hooks: c.Pods, NamespaceLabels: c.NamespaceLabels}}
 	generator := worlds.Generator(false, len(c.Pods))
 	for i := range cmp.Or(c.Worlds, 300) {
 		world := generator.Example(c.Seed + i)
@@ -60,8 +67,49 @@ func (c Config) Check(t testing.TB, policy drain.Policy) {
 		story, smallest := judge.Transcript(judge.Shrink(world, subject, violation.Guarantee), subject)
 		// A filter with a memory may not fail the same way twice.
 		violation = cmp.Or(smallest.Violation, violation)
-		t.Errorf("draintest: the policy breaks %s with seed %d: %s\nThe smallest failing cluster, and its drain:\n%s",
+		return fmt.Errorf("the policy breaks %s with seed %d: %s\nThe smallest failing cluster, and its drain:\n%s",
 			violation.Guarantee, c.Seed+i, violation.Detail, story)
-		return
 	}
+	return nil
+}
+
+func (c Config) validate() error {
+	if c.Worlds < 0 || len(c.Pods) > maxHooks {
+		return fmt.Errorf("Config.Worlds must not be negative, and Config.Pods may hold at most %d hooks", maxHooks)
+	}
+	for i, hook := range c.Pods {
+		if hook == nil {
+			return fmt.Errorf("Config.Pods[%d] is nil", i)
+		}
+		sample := worlds.World{Workloads: []worlds.Workload{{Hooks: 1}}}.Build(worlds.Custom{Hooks: c.Pods[i : i+1]})
+		if sample.Pods[0].Labels[worlds.AppLabel] != worlds.Name(0) {
+			return fmt.Errorf("Config.Pods[%d] changes the label %q, by which the generated budgets select pods", i, worlds.AppLabel)
+		}
+	}
+	return nil
+}
+
+// otherClocks moves time.Now in a synctest bubble: to long before the model's
+// time, to that time, and to other hours and weekdays after it.
+func otherClocks(tb testing.TB) func(ask func()) {
+	t, ok := tb.(*testing.T)
+	if !ok || inBubble(t) {
+		return nil
+	}
+	return func(ask func()) {
+		synctest.Test(t, func(*testing.T) {
+			ask()
+			for _, after := range []time.Duration{0, 83*time.Hour + 31*time.Minute, 1e6 * time.Hour} {
+				time.Sleep(time.Until(worlds.Start.Add(after)))
+				ask()
+			}
+		})
+	}
+}
+
+// inBubble asks in the only way there is: bubbles do not nest.
+func inBubble(t *testing.T) (in bool) {
+	defer func() { in = recover() != nil }()
+	synctest.Test(t, func(*testing.T) {})
+	return false
 }

@@ -1,11 +1,13 @@
 package draintest
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/utils/clock"
@@ -38,6 +40,8 @@ const settle = time.Minute
 //
 // Kinds that a drain does not read, Deployments among them, are only stored,
 // as in the fake clientset. Reactors that you prepend come before the model.
+// The model's own kinds take no server-side apply, and it makes no Namespace
+// that you did not give it.
 type Cluster struct {
 	*fake.Clientset
 	clock *clocktesting.FakeClock
@@ -57,18 +61,25 @@ func NewCluster(objects ...runtime.Object) (*Cluster, error) {
 	c.PrependReactor("*", "*", c.react)
 	c.PrependWatchReactor("*", c.watch)
 	for i, obj := range objects {
-		var err error
-		if stored, ok := obj.(sim.Object); ok && sim.KindOf(obj) != "" {
-			_, err = c.create(stored.DeepCopyObject().(sim.Object), false)
-		} else {
-			err = c.Tracker().Add(obj)
-		}
-		if err != nil {
+		if err := c.add(obj); err != nil {
 			return nil, fmt.Errorf("draintest: object %d: %w", i, err)
 		}
 	}
 	c.Advance(settle)
 	return c, nil
+}
+
+func (c *Cluster) add(obj runtime.Object) error {
+	switch {
+	case obj == nil || obj.DeepCopyObject() == nil:
+		return errors.New("it is nil")
+	case meta.IsListType(obj):
+		return meta.EachListItem(obj, c.add)
+	case sim.KindOf(obj) == "":
+		return c.Tracker().Add(obj)
+	}
+	_, err := c.create(obj.DeepCopyObject().(sim.Object), false)
+	return err
 }
 
 // Clock returns the cluster's time. Give it to the runner under test. Sleeping

@@ -5,6 +5,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -132,4 +133,33 @@ func TestKillNode(t *testing.T) {
 	if plan, err := d.Step(t.Context(), "a"); err != nil || plan.Message() != "Drained. Pods abandoned: default/web-1." {
 		t.Errorf("got %q, %v", plan.Message(), err)
 	}
+}
+
+func TestOddObjectsAndRequests(t *testing.T) {
+	for _, obj := range []runtime.Object{nil, (*corev1.Pod)(nil)} {
+		if _, err := draintest.NewCluster(obj); err == nil {
+			t.Errorf("NewCluster takes %#v", obj)
+		}
+	}
+
+	pinned := &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "agent"}}
+	pinned.Spec.Template.Spec.NodeName = "b"
+	cluster := newCluster(t, &corev1.NodeList{Items: []corev1.Node{*node("a"), *node("b")}}, pinned, web(2))
+	pods := cluster.CoreV1().Pods("default")
+	count := func(want int) {
+		t.Helper()
+		list, err := pods.List(t.Context(), metav1.ListOptions{})
+		if err != nil || len(list.Items) != want {
+			t.Fatalf("got %d pods and %v, want %d", len(list.Items), err, want)
+		}
+	}
+	count(3)
+
+	misspelt := metav1.ListOptions{FieldSelector: "spec.nodename!=a"}
+	_, err := pods.Watch(t.Context(), misspelt)
+	expect(t, "watch by an unknown field", err, apierrors.IsBadRequest)
+	atOnce := *metav1.NewDeleteOptions(0)
+	expect(t, "delete by an unknown field", pods.DeleteCollection(t.Context(), atOnce, misspelt), apierrors.IsBadRequest)
+	expect(t, "delete by node", pods.DeleteCollection(t.Context(), atOnce, metav1.ListOptions{FieldSelector: "spec.nodeName=a"}), nil)
+	count(1)
 }

@@ -1,6 +1,7 @@
 package draintest
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"reflect"
@@ -73,6 +74,13 @@ func (c *Cluster) serve(kind string, action clienttesting.Action) (runtime.Objec
 		return c.list(kind, a)
 	case clienttesting.DeleteActionImpl:
 		return nil, c.model.Delete(kind, namespace, a.Name, a.DeleteOptions)
+	case clienttesting.DeleteCollectionActionImpl:
+		items, err := c.selected(kind, namespace, a.ListRestrictions)
+		for _, item := range items {
+			obj := item.(sim.Object)
+			err = cmp.Or(err, c.model.Delete(kind, obj.GetNamespace(), obj.GetName(), a.DeleteOptions))
+		}
+		return nil, err
 	case clienttesting.CreateActionImpl:
 		if eviction, ok := a.Object.(*policyv1.Eviction); ok {
 			eviction.Namespace = namespace
@@ -175,15 +183,40 @@ func (c *Cluster) list(kind string, a clienttesting.ListActionImpl) (runtime.Obj
 	if err != nil {
 		return nil, err
 	}
-	items := slices.DeleteFunc(c.model.List(kind, a.Namespace), func(obj runtime.Object) bool {
-		return !selects(a.ListRestrictions.Labels, a.ListRestrictions.Fields, obj.(sim.Object))
-	})
+	items, err := c.selected(kind, a.Namespace, a.ListRestrictions)
+	if err != nil {
+		return nil, err
+	}
 	accessor, err := meta.ListAccessor(list)
 	if err != nil {
 		return nil, err
 	}
 	accessor.SetResourceVersion(c.model.Version())
 	return list, meta.SetList(list, items)
+}
+
+func (c *Cluster) selected(kind, namespace string, by clienttesting.ListRestrictions) ([]runtime.Object, error) {
+	if err := checkFields(kind, by.Fields); err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(c.model.List(kind, namespace), func(obj runtime.Object) bool {
+		return !selects(by.Labels, by.Fields, obj.(sim.Object))
+	}), nil
+}
+
+// checkFields refuses a field that selects does not know, which would match nothing in silence.
+func checkFields(kind string, selector fields.Selector) error {
+	if selector == nil {
+		return nil
+	}
+	known := append(map[string][]string{"Pod": {"spec.nodeName", "status.phase"}, "Node": {"spec.unschedulable"}}[kind],
+		"metadata.name", "metadata.namespace")
+	for _, r := range selector.Requirements() {
+		if !slices.Contains(known, r.Field) {
+			return apierrors.NewBadRequest(fmt.Sprintf("the model selects a %s by %v, not by %q", kind, known, r.Field))
+		}
+	}
+	return nil
 }
 
 func selects(byLabel labels.Selector, byField fields.Selector, obj sim.Object) bool {

@@ -41,6 +41,9 @@ func (c *Cluster) watch(action clienttesting.Action) (bool, watch.Interface, err
 	}
 	defer c.lock()()
 	namespace, limits := a.GetNamespace(), a.GetWatchRestrictions()
+	if err := checkFields(kind, limits.Fields); err != nil {
+		return true, nil, err
+	}
 	w := &watcher{result: make(chan watch.Event), wake: make(chan struct{}, 1), stopped: make(chan struct{})}
 	w.stop = sync.OnceFunc(func() { close(w.stopped) })
 	w.selects = func(obj sim.Object) bool {
