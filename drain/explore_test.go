@@ -93,6 +93,9 @@ func (x *explorer) expand(i int32) {
 	c := x.graph[i].cluster
 	var next []transition
 	for _, e := range c.Pending() {
+		if pod, ok := e.Object.(*corev1.Pod); ok && x.isIrrelevant(pod) {
+			continue
+		}
 		fork := c.Fork()
 		fork.Do(e)
 		// Pods are anonymous in a state, so an event is known by its workload.
@@ -126,6 +129,14 @@ func (x *explorer) step(c *sim.Cluster, after time.Duration) (plan drain.Plan, e
 	return plan, evicts
 }
 
+// isIrrelevant reports whether a pod is off the node, cannot come back, and is
+// under no budget. Nothing that it does can then reach the drain.
+func (x *explorer) isIrrelevant(pod *corev1.Pod) bool {
+	workload, _ := x.world.WorkloadOf(pod)
+	budgeted := len(x.world.Budgets) > 0 && pod.Labels[worlds.AppLabel] == worlds.Name(0)
+	return pod.Spec.NodeName != worlds.Node && !budgeted && !workload.Tolerates && workload.Kind != worlds.DaemonSet
+}
+
 // fingerprint covers all that decides what can happen next. It leaves out
 // times, UIDs, and the names of pods that have no identity.
 func (x *explorer) fingerprint(c *sim.Cluster) [16]byte {
@@ -146,6 +157,9 @@ func (x *explorer) fingerprint(c *sim.Cluster) [16]byte {
 
 	parts := []string{progress.Ledger()}
 	for _, pod := range c.Pods {
+		if x.isIrrelevant(pod) {
+			continue
+		}
 		name := pod.Labels[worlds.AppLabel]
 		if pod.OwnerReferences[0].Kind == "StatefulSet" {
 			name = pod.Name

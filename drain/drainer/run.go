@@ -43,8 +43,11 @@ func (d *Drainer) Run(ctx context.Context, node string) (drain.Plan, error) {
 	if d.config.Concurrency > 1 && !d.config.Policy.Volumes.Serial {
 		var cancel context.CancelFunc
 		s.flights.background, cancel = context.WithCancel(ctx)
-		defer s.flights.running.Wait()
-		defer cancel()
+		defer func() {
+			cancel()
+			s.flights.running.Wait()
+			_ = s.record() // The drain is over, and only the events are still due.
+		}()
 	}
 	var changed <-chan struct{}
 	if client, ok := d.config.Client.(clientsetClient); ok {
