@@ -30,12 +30,13 @@ const (
 type ClusterAutoscalerOptions struct {
 	// Each of these is a --skip-nodes-with-* flag set to false.
 	EvictSystemPods, EvictLocalStorage, EvictCustomControllerPods bool
-	// KeepDaemonSetPods is --daemonset-eviction-for-occupied-nodes=false.
+	// KeepDaemonSetPods is --daemonset-eviction-for-occupied-nodes=false, or
+	// for an empty node the default of --daemonset-eviction-for-empty-nodes.
 	KeepDaemonSetPods bool
 	// SystemPodAge is the age from which a kube-system pod with no budget may
 	// be evicted. The default is an hour.
 	SystemPodAge time.Duration
-	// MaxGrace caps grace periods. The default is ten minutes.
+	// MaxGrace caps grace periods. The default is ten minutes, and drain.Never is no cap.
 	MaxGrace time.Duration
 	// Started, if set, becomes the taint's value, from which cluster-autoscaler
 	// reads when the deletion began.
