@@ -130,6 +130,19 @@ func TestG5StopsAtADeadlineWithinAStep(t *testing.T) {
 	}
 }
 
+func TestGivingANodeUpIsNoViolation(t *testing.T) {
+	for name, world := range map[string]worlds.World{
+		"abandoning a pod is movement": {DiesAt: 1, NamespaceTerminating: true,
+			Workloads: []worlds.Workload{{Rule: worlds.Rule{Order: -1}}, {Rule: worlds.Rule{Order: 1}}, {}}},
+		"a pod that went at once has no verdict": {DiesAt: 1, Host: worlds.Host{Cache: true}, Budgets: []worlds.Budget{{Limit: "min 60%"}},
+			Workloads: []worlds.Workload{{}, {Failed: true, Rule: worlds.Rule{Order: 1}}}},
+	} {
+		if story, report := judge.Transcript(world, judge.Subject{}); report.Violation != nil {
+			t.Errorf("%s:\n%s", name, story)
+		}
+	}
+}
+
 func TestG5CatchesIgnoringOrderRules(t *testing.T) {
 	caught(t, judge.G5, "ignores-order-rules", withPolicy(func(p *drain.Policy) { p.OrderRules = nil }))
 }

@@ -37,7 +37,7 @@ func (r *runner) checkRequest(kind drain.ActionKind, name string, opts metav1.De
 		t.fail(G5, "pod %s is deleted while there is still time to evict it", name)
 	}
 	isZero := func(grace *int64) bool { return grace != nil && *grace == 0 }
-	if isZero(opts.GracePeriodSeconds) && !forces && !isZero(p.GraceSeconds) && !(isZero(p.Unreachable.GraceSeconds) && t.givenUp()) {
+	if isZero(opts.GracePeriodSeconds) && !forces && !isZero(p.GraceSeconds) && (!isZero(p.Unreachable.GraceSeconds) || !t.givenUp()) {
 		if pod := t.Pods.Get(worlds.Namespace, name); pod == nil || !isZero(pod.Spec.TerminationGracePeriodSeconds) {
 			t.fail(G5, "pod %s gets no grace, and the policy does not say so", name)
 		}
@@ -139,7 +139,9 @@ func (r *runner) checkRemovals(plan drain.Plan) {
 		if verdict.Decision == drain.Skip || verdict.Decision == drain.Refuse {
 			t.fail(G5, "pod %s is removed, though its verdict is %s", name, verdict.Decision)
 		}
-		if w, _ := t.world.WorkloadOf(rm.pod); t.subject.Policy == nil && int(verdict.Order) != w.Rule.Order {
+		// A pod that went at once may be missing from the plan, and has no verdict then.
+		w, _ := t.world.WorkloadOf(rm.pod)
+		if t.subject.Policy == nil && verdict.Decision != drain.NoOpinion && int(verdict.Order) != w.Rule.Order {
 			t.fail(G5, "pod %s is removed at order %d, and the policy says %d", name, verdict.Order, w.Rule.Order)
 		}
 		var declared []drain.Dependency

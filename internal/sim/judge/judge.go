@@ -110,6 +110,7 @@ type trial struct {
 	watchedSince time.Time
 	stepsWatched int
 	leaving      map[types.UID]bool
+	abandoned    map[types.UID]bool
 	// podless holds when each volume on the node lost its last pod.
 	podless map[string]time.Time
 }
@@ -118,7 +119,8 @@ type trial struct {
 func Run(w worlds.World, s Subject) Report { return run(w, s, nil) }
 
 func run(w worlds.World, s Subject, log *transcript) (report Report) {
-	t := &trial{world: w, subject: s, log: log, leaving: map[types.UID]bool{}, podless: map[string]time.Time{}}
+	t := &trial{world: w, subject: s, log: log, leaving: map[types.UID]bool{}, abandoned: map[types.UID]bool{},
+		podless: map[string]time.Time{}}
 	t.report.Reached = map[string]bool{}
 	t.Cluster = w.Build(s.Custom)
 	t.policy = w.DrainPolicy()
@@ -225,6 +227,11 @@ func (t *trial) note(plan drain.Plan) {
 		if !pod.State.Stays() && !t.leaving[pod.Pod.UID] {
 			t.leaving[pod.Pod.UID] = true
 			t.stir(!t.churns(pod.Object))
+		}
+		// Giving a pod up lets the next order go, though nothing in the cluster changes.
+		if pod.State == drain.StateAbandoned && !t.abandoned[pod.Pod.UID] {
+			t.abandoned[pod.Pod.UID] = true
+			t.stir(false)
 		}
 	}
 	for _, b := range plan.Blockers {

@@ -85,7 +85,7 @@ func (t *trial) checkRest(plan drain.Plan) {
 	for _, pv := range t.attachedVolumes() {
 		excused = excused || patient && (!t.usedBy(pv, staying) || t.world.Host.Forbidden == "PersistentVolumeClaim") && !t.policy.Volumes.SkipDetachWait
 	}
-	if !excused && !(patient && t.policy.Volumes.Serial) {
+	if !excused && (!patient || !t.policy.Volumes.Serial) {
 		t.fail(G3, "the drain rests as %s, though nothing in the cluster holds it", plan.Outcome)
 	}
 
