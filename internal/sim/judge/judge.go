@@ -108,9 +108,12 @@ type trial struct {
 	stirred, advanced time.Time
 	// watchedSince is from when the runner can be held to its stall bound.
 	watchedSince time.Time
+	gaveUp       bool
+	// tried holds the pods whose removal has failed for another reason than a budget.
+	tried        map[types.UID]bool
 	stepsWatched int
 	leaving      map[types.UID]bool
-	abandoned    map[types.UID]bool
+	released     map[types.UID]bool
 	// podless holds when each volume on the node lost its last pod.
 	podless map[string]time.Time
 }
@@ -119,7 +122,7 @@ type trial struct {
 func Run(w worlds.World, s Subject) Report { return run(w, s, nil) }
 
 func run(w worlds.World, s Subject, log *transcript) (report Report) {
-	t := &trial{world: w, subject: s, log: log, leaving: map[types.UID]bool{}, abandoned: map[types.UID]bool{},
+	t := &trial{world: w, subject: s, log: log, leaving: map[types.UID]bool{}, tried: map[types.UID]bool{}, released: map[types.UID]bool{},
 		podless: map[string]time.Time{}}
 	t.report.Reached = map[string]bool{}
 	t.Cluster = w.Build(s.Custom)
@@ -228,9 +231,9 @@ func (t *trial) note(plan drain.Plan) {
 			t.leaving[pod.Pod.UID] = true
 			t.stir(!t.churns(pod.Object))
 		}
-		// Giving a pod up lets the next order go, though nothing in the cluster changes.
-		if pod.State == drain.StateAbandoned && !t.abandoned[pod.Pod.UID] {
-			t.abandoned[pod.Pod.UID] = true
+		// Giving a pod up lets the next one go, though nothing in the cluster changes.
+		if pod.State.Stays() && t.leaving[pod.Pod.UID] && !t.released[pod.Pod.UID] {
+			t.released[pod.Pod.UID] = true
 			t.stir(false)
 		}
 	}

@@ -34,6 +34,11 @@ func (t *trial) checkLiveness(plan drain.Plan) {
 	if !waiting || t.world.Host.Amnesia || t.frozen != nil {
 		return
 	}
+	if t.givenUp() && !t.gaveUp {
+		t.gaveUp = true
+		t.stir(false)
+	}
+	firstTry := slices.ContainsFunc(plan.Actions, func(a drain.Action) bool { return !a.Probe && !t.tried[a.Pod.UID] })
 	// The stall clock runs from the first Step that saw the last change, and
 	// is stored by the one after.
 	if t.watchedSince.Before(t.stirred) {
@@ -45,7 +50,7 @@ func (t *trial) checkLiveness(plan drain.Plan) {
 	withinGrace := slices.ContainsFunc(t.PodsOn(worlds.Node), func(pod *corev1.Pod) bool {
 		return pod.DeletionTimestamp != nil && t.Now.Sub(pod.DeletionTimestamp.Time) < stallSlack
 	})
-	if t.Now.Sub(t.watchedSince) > t.stallAfter() && !withinGrace {
+	if t.Now.Sub(t.watchedSince) > t.stallAfter() && !withinGrace && !firstTry {
 		t.fail(G2, "nothing has moved for %v and the plan is still %s", t.Now.Sub(t.stirred).Round(time.Second), plan.Outcome)
 	}
 }

@@ -19,11 +19,11 @@ func (t *trial) stir(advances bool) {
 }
 
 // observe follows the model's writes, for the clocks that the checks need.
-func (t *trial) observe(_ watch.EventType, old, obj sim.Object) {
+func (t *trial) observe(kind watch.EventType, old, obj sim.Object) {
 	switch obj := obj.(type) {
 	case *corev1.Pod:
 		before, _ := old.(*corev1.Pod)
-		if before != nil && !sim.Finished(before) && sim.Finished(obj) {
+		if before != nil && sim.Finished(obj) && (!sim.Finished(before) || kind == watch.Deleted) {
 			t.someoneActed()
 		}
 		if obj.Spec.NodeName == worlds.Node {

@@ -223,6 +223,9 @@ func (r *runner) remove(kind drain.ActionKind, name string, opts metav1.DeleteOp
 		if err == nil {
 			err = do()
 		}
+		if pod != nil && err != nil && !apierrors.IsTooManyRequests(err) {
+			t.tried[pod.UID] = true
+		}
 		t.log.removal(t, r, kind, name, opts, err)
 		if err == nil {
 			t.stir(true)
