@@ -13,10 +13,10 @@ type CreationPhase string
 
 // The phases, in order.
 const (
-	CreatingInstance       CreationPhase = "CreatingInstance"
-	WaitingForRegistration CreationPhase = "WaitingForRegistration"
-	WaitingForReady        CreationPhase = "WaitingForReady"
-	Running                CreationPhase = "Running"
+	CreationWaitingForInstance     CreationPhase = "WaitingForInstance"
+	CreationWaitingForRegistration CreationPhase = "WaitingForRegistration"
+	CreationWaitingForReady        CreationPhase = "WaitingForReady"
+	CreationRunning                CreationPhase = "Running"
 )
 
 // The reasons of [CreationPolicy], besides ReasonReady, ReasonInstanceGone,
@@ -45,10 +45,10 @@ type CreationPolicy struct {
 
 // CreationFacts is what is known of a machine that is being created.
 type CreationFacts struct {
+	// Machine.Created starts the first phase. No timeout counts from a zero time.
 	Machine Machine
-	// Started is when the machine was created, and InstanceCreated when the provider
-	// reported its instance, or zero if it has not. No timeout counts from a zero time.
-	Started, InstanceCreated time.Time
+	// InstanceCreated is when the provider reported the instance, or zero if it has not.
+	InstanceCreated time.Time
 	// ProviderError is the text of the last failure to create the instance.
 	ProviderError string
 	Instance      InstanceState
@@ -70,19 +70,18 @@ type CreationStatus struct {
 }
 
 // Status describes a creation. It has no memory, so stop asking once it is
-// Running: a node that fails later would be WaitingForReady again.
+// CreationRunning: a node that fails later would be CreationWaitingForReady again.
 func (p CreationPolicy) Status(facts CreationFacts, now time.Time) CreationStatus {
 	node, m := facts.Node, facts.Machine
-	m.Created = cmp.Or(m.Created.UTC(), facts.Started)
 	if m.Matches(node) {
 		ready, since := readiness(node)
 		if ready {
-			return CreationStatus{Phase: Running, Reason: ReasonReady, Message: "node " + node.Name + " is Ready"}
+			return CreationStatus{Phase: CreationRunning, Reason: ReasonReady, Message: "node " + node.Name + " is Ready"}
 		}
 		if !node.CreationTimestamp.IsZero() {
 			since = node.CreationTimestamp.Time
 		}
-		s := begin(WaitingForReady, since, p.ReadyTimeout, now)
+		s := begin(CreationWaitingForReady, since, p.ReadyTimeout, now)
 		if s.TimedOut {
 			return s.with(ReasonReadyTimeout, "node %s registered, but was not Ready by %s; check its kubelet and network plugin", node.Name, stamp(s.Deadline))
 		}
@@ -95,7 +94,7 @@ func (p CreationPolicy) Status(facts CreationFacts, now time.Time) CreationStatu
 }
 
 func (p CreationPolicy) creating(facts CreationFacts, now time.Time) CreationStatus {
-	s := begin(CreatingInstance, facts.Started, p.InstanceTimeout, now)
+	s := begin(CreationWaitingForInstance, facts.Machine.Created, p.InstanceTimeout, now)
 	switch {
 	case facts.ProviderError != "":
 		return s.with(ReasonProviderFailed, "the provider failed to create the instance: %s", facts.ProviderError)
@@ -106,7 +105,7 @@ func (p CreationPolicy) creating(facts CreationFacts, now time.Time) CreationSta
 }
 
 func (p CreationPolicy) registering(facts CreationFacts, now time.Time) CreationStatus {
-	s := begin(WaitingForRegistration, cmp.Or(facts.InstanceCreated.UTC(), facts.Started), p.RegistrationTimeout, now)
+	s := begin(CreationWaitingForRegistration, cmp.Or(facts.InstanceCreated.UTC(), facts.Machine.Created), p.RegistrationTimeout, now)
 	switch {
 	case facts.Node != nil && facts.Node.Name == facts.Machine.NodeName:
 		return s.with(ReasonNameCollision, "the instance was created, but the name %s is held by the node of another instance (providerID %q)", facts.Node.Name, facts.Node.Spec.ProviderID)

@@ -13,6 +13,11 @@ func TestCreationStatus(t *testing.T) {
 	type facts = lifecycle.CreationFacts
 	policy := lifecycle.CreationPolicy{InstanceTimeout: 2 * time.Hour, RegistrationTimeout: 20 * time.Minute}
 	lately, longAgo := noon.Add(-15*time.Minute), noon.Add(-3*time.Hour)
+	since := func(created time.Time) lifecycle.Machine {
+		m := machineOf("a")
+		m.Created = created
+		return m
+	}
 	messages := map[string]lifecycle.Reason{}
 	for _, tc := range []struct {
 		name     string
@@ -21,21 +26,21 @@ func TestCreationStatus(t *testing.T) {
 		reason   lifecycle.Reason
 		timedOut bool
 	}{
-		{"nothing known", facts{}, lifecycle.CreatingInstance, lifecycle.ReasonInProgress, false},
-		{"quota", facts{Started: lately, ProviderError: "quota exceeded"}, lifecycle.CreatingInstance, lifecycle.ReasonProviderFailed, false},
-		{"quota for long", facts{Started: longAgo, ProviderError: "quota exceeded"}, lifecycle.CreatingInstance, lifecycle.ReasonProviderFailed, true},
-		{"silent provider", facts{Started: longAgo}, lifecycle.CreatingInstance, lifecycle.ReasonInstanceTimeout, true},
-		{"created at last", facts{Started: longAgo, InstanceCreated: lately, ProviderError: "old", NodeRead: true}, lifecycle.WaitingForRegistration, lifecycle.ReasonInProgress, false},
-		{"not listed yet", facts{InstanceCreated: lately, Instance: gone, NodeRead: true}, lifecycle.WaitingForRegistration, lifecycle.ReasonInProgress, false},
-		{"never registered", facts{InstanceCreated: longAgo, NodeRead: true}, lifecycle.WaitingForRegistration, lifecycle.ReasonRegistrationTimeout, true},
-		{"cache miss", facts{InstanceCreated: longAgo}, lifecycle.WaitingForRegistration, lifecycle.ReasonUnconfirmed, false},
-		{"reclaimed", facts{InstanceCreated: longAgo, Instance: gone, NodeRead: true}, lifecycle.WaitingForRegistration, lifecycle.ReasonInstanceGone, true},
-		{"lingering namesake", facts{Started: lately, InstanceCreated: lately, Node: newNode("a", func(n *corev1.Node) { n.Spec.ProviderID = "" })}, lifecycle.WaitingForRegistration, lifecycle.ReasonNameCollision, false},
-		{"registered", facts{Node: newNode("a", down, aged(time.Minute))}, lifecycle.WaitingForReady, lifecycle.ReasonInProgress, false},
-		{"never Ready", facts{Node: newNode("a", down, aged(10*time.Minute))}, lifecycle.WaitingForReady, lifecycle.ReasonReadyTimeout, true},
-		{"Ready", facts{Started: longAgo, Node: newNode("a")}, lifecycle.Running, lifecycle.ReasonReady, false},
+		{"nothing known", facts{}, lifecycle.CreationWaitingForInstance, lifecycle.ReasonInProgress, false},
+		{"quota", facts{Machine: since(lately), ProviderError: "quota exceeded"}, lifecycle.CreationWaitingForInstance, lifecycle.ReasonProviderFailed, false},
+		{"quota for long", facts{Machine: since(longAgo), ProviderError: "quota exceeded"}, lifecycle.CreationWaitingForInstance, lifecycle.ReasonProviderFailed, true},
+		{"silent provider", facts{Machine: since(longAgo)}, lifecycle.CreationWaitingForInstance, lifecycle.ReasonInstanceTimeout, true},
+		{"created at last", facts{Machine: since(longAgo), InstanceCreated: lately, ProviderError: "old", NodeRead: true}, lifecycle.CreationWaitingForRegistration, lifecycle.ReasonInProgress, false},
+		{"not listed yet", facts{InstanceCreated: lately, Instance: gone, NodeRead: true}, lifecycle.CreationWaitingForRegistration, lifecycle.ReasonInProgress, false},
+		{"never registered", facts{InstanceCreated: longAgo, NodeRead: true}, lifecycle.CreationWaitingForRegistration, lifecycle.ReasonRegistrationTimeout, true},
+		{"cache miss", facts{InstanceCreated: longAgo}, lifecycle.CreationWaitingForRegistration, lifecycle.ReasonUnconfirmed, false},
+		{"reclaimed", facts{InstanceCreated: longAgo, Instance: gone, NodeRead: true}, lifecycle.CreationWaitingForRegistration, lifecycle.ReasonInstanceGone, true},
+		{"lingering namesake", facts{Machine: since(lately), InstanceCreated: lately, Node: newNode("a", func(n *corev1.Node) { n.Spec.ProviderID = "" })}, lifecycle.CreationWaitingForRegistration, lifecycle.ReasonNameCollision, false},
+		{"registered", facts{Node: newNode("a", down, aged(time.Minute))}, lifecycle.CreationWaitingForReady, lifecycle.ReasonInProgress, false},
+		{"never Ready", facts{Node: newNode("a", down, aged(10*time.Minute))}, lifecycle.CreationWaitingForReady, lifecycle.ReasonReadyTimeout, true},
+		{"Ready", facts{Machine: since(longAgo), Node: newNode("a")}, lifecycle.CreationRunning, lifecycle.ReasonReady, false},
 	} {
-		tc.facts.Machine = machineOf("a")
+		tc.facts.Machine = since(tc.facts.Machine.Created)
 		got := policy.Status(tc.facts, noon)
 		if got.Phase != tc.phase || got.Reason != tc.reason || got.TimedOut != tc.timedOut {
 			t.Errorf("%s: %+v", tc.name, got)

@@ -92,7 +92,8 @@ type Decision struct {
 	Collisions []Machine
 	// Taints is the whole new list, for SetTaints.
 	Taints []corev1.Taint
-	// History, if set, must be stored with compare-and-swap before the node is deleted.
+	// History, if set, must be stored with compare-and-swap before the node is
+	// deleted. If the server refuses the delete, the earlier History may be put back.
 	History *History
 }
 

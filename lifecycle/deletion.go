@@ -46,12 +46,16 @@ func (p DeletionPolicy) Validate() error {
 	return nil
 }
 
+// Hooks names the hooks that are still set on a machine. Each holds its phase.
+type Hooks struct {
+	PreDrain, PreTerminate []string
+}
+
 // DeletionFacts is what is known of a machine that is being deleted.
 type DeletionFacts struct {
-	Machine Machine
-	// PreDrainHooks and PreTerminateHooks name the hooks that are still set.
-	PreDrainHooks, PreTerminateHooks []string
-	Instance                         InstanceState
+	Machine  Machine
+	Hooks    Hooks
+	Instance InstanceState
 	// Node is what an uncached read found, and NodeRead tells that it succeeded.
 	Node     *corev1.Node
 	NodeRead bool
@@ -105,12 +109,12 @@ func (p DeletionPolicy) Plan(facts DeletionFacts, state DeletionState, now time.
 		outcome := plan.assess(facts)
 		switch {
 		case rule.Skip:
-			outcome = Skipped
+			outcome = OutcomeSkipped
 		case late && plan.Phase == PhaseDeleteInstance:
 			plan.Overdue = true
 			plan.Message += ", which was due by " + stamp(plan.Deadline)
 		case late && outcome == "":
-			outcome = TimedOut
+			outcome = OutcomeTimedOut
 		}
 		if outcome == "" {
 			if collision {
@@ -141,9 +145,9 @@ func (s DeletionState) owns(m Machine, node *corev1.Node) bool {
 func (plan *DeletionPlan) assess(facts DeletionFacts) Outcome {
 	switch plan.Phase {
 	case PhasePreDrainHooks:
-		return plan.awaitHooks("pre-drain", facts.PreDrainHooks)
+		return plan.awaitHooks("pre-drain", facts.Hooks.PreDrain)
 	case PhasePreTerminateHooks:
-		return plan.awaitHooks("pre-terminate", facts.PreTerminateHooks)
+		return plan.awaitHooks("pre-terminate", facts.Hooks.PreTerminate)
 	case PhaseDeleteInstance:
 		return plan.act("deleting the instance")
 	case PhaseDone:
@@ -157,16 +161,16 @@ func (plan *DeletionPlan) assess(facts DeletionFacts) Outcome {
 		plan.Message = "waiting until the node can be read"
 		return ""
 	case node == nil && plan.Phase == PhaseDeleteNode && plan.State.s.NodeUID != "":
-		return Completed
+		return OutcomeCompleted
 	case node == nil:
-		return Skipped
+		return OutcomeSkipped
 	case plan.Phase == PhaseDeleteNode && node.DeletionTimestamp != nil:
-		return Completed
+		return OutcomeCompleted
 	case plan.Phase == PhaseDeleteNode:
 		return plan.act("deleting node " + node.Name)
 	case plan.Phase == PhaseReleaseFinalizer:
-		if node.DeletionTimestamp == nil && plan.State.s.Phases[PhaseDeleteNode.index()].Outcome == TimedOut {
-			return Skipped
+		if node.DeletionTimestamp == nil && plan.State.s.Phases[PhaseDeleteNode.index()].Outcome == OutcomeTimedOut {
+			return OutcomeSkipped
 		}
 		return plan.act("releasing node " + node.Name)
 	case plan.State.s.InstanceGone && isReady(node):
@@ -174,7 +178,7 @@ func (plan *DeletionPlan) assess(facts DeletionFacts) Outcome {
 		plan.Message = "the provider calls the instance gone while node " + node.Name + " is Ready; waiting until they agree"
 		return ""
 	case plan.State.s.InstanceGone:
-		return Skipped
+		return OutcomeSkipped
 	case plan.Phase == PhaseCordon:
 		return plan.act("cordoning node " + node.Name)
 	case plan.Phase == PhaseDrain:
@@ -190,7 +194,7 @@ func (plan *DeletionPlan) act(message string) Outcome {
 
 func (plan *DeletionPlan) awaitHooks(kind string, hooks []string) Outcome {
 	if len(hooks) == 0 {
-		return Completed
+		return OutcomeCompleted
 	}
 	plan.Message = "waiting for the " + kind + " hooks " + strings.Join(slices.Sorted(slices.Values(hooks)), ", ")
 	return ""

@@ -9,6 +9,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
+// DeletionAnnotation is the annotation in which a host may keep the encoded
+// [DeletionState] on its machine.
+const DeletionAnnotation = "drainkit.io/deletion"
+
 // Phase is a stage of a machine's deletion.
 type Phase string
 
@@ -37,12 +41,12 @@ func (p Phase) index() int { return slices.Index(phases(), p) }
 type Outcome string
 
 const (
-	// Completed means that the phase did its work.
-	Completed Outcome = "Completed"
-	// Skipped means that its rule said so, or that there was nothing to work on.
-	Skipped Outcome = "Skipped"
-	// TimedOut means that the sequence went on with the work undone.
-	TimedOut Outcome = "TimedOut"
+	// OutcomeCompleted means that the phase did its work.
+	OutcomeCompleted Outcome = "Completed"
+	// OutcomeSkipped means that its rule said so, or that there was nothing to work on.
+	OutcomeSkipped Outcome = "Skipped"
+	// OutcomeTimedOut means that the sequence went on with the work undone.
+	OutcomeTimedOut Outcome = "TimedOut"
 )
 
 // PhaseRecord is one phase that has begun.

@@ -12,10 +12,10 @@ import (
 
 // stateAt has come to a phase at noon, with node a in sight.
 func stateAt(phase lifecycle.Phase) lifecycle.DeletionState {
-	facts := lifecycle.DeletionFacts{Machine: machineOf("a"), Node: newNode("a"), NodeRead: true, PreDrainHooks: []string{"x"}}
+	facts := lifecycle.DeletionFacts{Machine: machineOf("a"), Node: newNode("a"), NodeRead: true, Hooks: lifecycle.Hooks{PreDrain: []string{"x"}}}
 	state := lifecycle.DeletionPolicy{}.Plan(facts, lifecycle.DeletionState{}, noon).State
 	for state.Phase() != phase {
-		state = state.End(lifecycle.Completed, noon)
+		state = state.End(lifecycle.OutcomeCompleted, noon)
 	}
 	return state
 }
@@ -38,14 +38,14 @@ func TestDeletionPlan(t *testing.T) {
 		collision, overdue bool
 		says               string
 	}{
-		{name: "hooks", from: "PreDrainHooks", facts: facts{Node: newNode("a"), PreDrainHooks: []string{"z", "b"}}, want: "PreDrainHooks", waits: true, says: "hooks b, z"},
-		{name: "hooks time out", from: "PreDrainHooks", policy: policy{PreDrainHooks: minute}, facts: facts{Node: newNode("a"), PreDrainHooks: []string{"z"}}, want: "Cordon"},
+		{name: "hooks", from: "PreDrainHooks", facts: facts{Node: newNode("a"), Hooks: lifecycle.Hooks{PreDrain: []string{"z", "b"}}}, want: "PreDrainHooks", waits: true, says: "hooks b, z"},
+		{name: "hooks time out", from: "PreDrainHooks", policy: policy{PreDrainHooks: minute}, facts: facts{Node: newNode("a"), Hooks: lifecycle.Hooks{PreDrain: []string{"z"}}}, want: "Cordon"},
 		{name: "each timeout has its own start", from: "Drain", policy: policy{Drain: minute, VolumeWait: minute}, facts: facts{Node: newNode("a")}, want: "VolumeWait"},
 		{name: "opt-outs", from: "Drain", policy: policy{Drain: skip, VolumeWait: skip}, facts: facts{Node: newNode("a")}, want: "DeleteInstance"},
 		{name: "no node", from: "PreDrainHooks", want: "DeleteInstance"},
 		{name: "unread is not absent", from: "Drain", unread: true, want: "Drain", waits: true},
 		{name: "unread, timed out", from: "DeleteNode", policy: policy{DeleteNode: minute, ReleaseFinalizer: skip}, unread: true, want: "Done", waits: true},
-		{name: "instance gone", from: "Drain", facts: facts{Node: newNode("a", down), Instance: gone, PreTerminateHooks: []string{"etcd"}}, want: "PreTerminateHooks", waits: true},
+		{name: "instance gone", from: "Drain", facts: facts{Node: newNode("a", down), Instance: gone, Hooks: lifecycle.Hooks{PreTerminate: []string{"etcd"}}}, want: "PreTerminateHooks", waits: true},
 		{name: "instance gone, node Ready", from: "Drain", facts: facts{Node: newNode("a"), Instance: gone}, want: "Drain", waits: true, says: "is Ready"},
 		{name: "the instance is never given up", from: "DeleteInstance", policy: policy{DeleteInstance: minute}, want: "DeleteInstance", overdue: true},
 		{name: "a node that was not deleted is not released", from: "DeleteNode", policy: policy{DeleteNode: minute}, facts: facts{Node: newNode("a", held)}, want: "Done", waits: true},

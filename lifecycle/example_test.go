@@ -27,8 +27,7 @@ func Example() {
 func ExampleCreationPolicy_Status() {
 	started := time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
 	status := lifecycle.CreationPolicy{}.Status(lifecycle.CreationFacts{
-		Machine:         lifecycle.Machine{Name: "worker-1", ProviderID: "vm://101"},
-		Started:         started,
+		Machine:         lifecycle.Machine{Name: "worker-1", ProviderID: "vm://101", Created: started},
 		InstanceCreated: started.Add(time.Minute),
 		NodeRead:        true,
 	}, started.Add(time.Hour))

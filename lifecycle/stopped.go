@@ -11,9 +11,9 @@ import (
 const (
 	// ShutdownTaint is the key of the NoSchedule taint of a stopped node.
 	ShutdownTaint = "node.cloudprovider.kubernetes.io/shutdown"
-	// TaintValue is the value of the taints that DeadNodePolicy sets. It tells
+	// taintValue is the value of the taints that DeadNodePolicy sets. It tells
 	// them from anyone else's, which are never changed.
-	TaintValue = "drainkit"
+	taintValue = "drainkit"
 )
 
 func (p DeadNodePolicy) stopped(node *corev1.Node, facts Facts, now time.Time) Decision {
@@ -21,13 +21,13 @@ func (p DeadNodePolicy) stopped(node *corev1.Node, facts Facts, now time.Time) D
 	d := decide(NoAction, ReasonInstanceStopped, cause)
 	list := slices.Clone(node.Spec.Taints)
 	if !hasTaint(node, ShutdownTaint) {
-		list = append(list, corev1.Taint{Key: ShutdownTaint, Value: TaintValue, Effect: corev1.TaintEffectNoSchedule})
+		list = append(list, corev1.Taint{Key: ShutdownTaint, Value: taintValue, Effect: corev1.TaintEffectNoSchedule})
 	}
 	if p.OutOfService && !hasTaint(node, corev1.TaintNodeOutOfService) {
 		if hold, held := p.guard(node, facts, now, "is marked out of service"); held {
 			d, d.Message = hold, cause+"; "+hold.Message
 		} else {
-			list = append(list, corev1.Taint{Key: corev1.TaintNodeOutOfService, Value: TaintValue,
+			list = append(list, corev1.Taint{Key: corev1.TaintNodeOutOfService, Value: taintValue,
 				Effect: corev1.TaintEffectNoExecute, TimeAdded: &metav1.Time{Time: now}})
 			d.Message += ", so it is marked out of service"
 		}
@@ -45,7 +45,7 @@ func hasTaint(node *corev1.Node, key string) bool {
 // untaint turns d into the removal of our taints, if the node has any.
 func untaint(node *corev1.Node, d Decision) Decision {
 	list := slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(t corev1.Taint) bool {
-		return t.Value == TaintValue && (t.Key == ShutdownTaint || t.Key == corev1.TaintNodeOutOfService)
+		return t.Value == taintValue && (t.Key == ShutdownTaint || t.Key == corev1.TaintNodeOutOfService)
 	})
 	if len(list) < len(node.Spec.Taints) {
 		d.Action, d.Taints = SetTaints, list

@@ -22,8 +22,8 @@ type Matcher struct {
 	ComparisonOperators bool
 }
 
-// Tolerates reports whether toleration matches taint, for however long.
-func (m Matcher) Tolerates(toleration corev1.Toleration, taint corev1.Taint) bool {
+// tolerates reports whether toleration matches taint, for however long.
+func (m Matcher) tolerates(toleration corev1.Toleration, taint corev1.Taint) bool {
 	anyKey, anyEffect := toleration.Key == "", toleration.Effect == ""
 	if (!anyKey && toleration.Key != taint.Key) || (!anyEffect && toleration.Effect != taint.Effect) {
 		return false
@@ -45,7 +45,7 @@ func (m Matcher) Tolerates(toleration corev1.Toleration, taint corev1.Taint) boo
 // Match returns the first toleration that matches taint. That one sets how
 // long the taint is tolerated, even if a later one is more generous.
 func (m Matcher) Match(tolerations []corev1.Toleration, taint corev1.Taint) (corev1.Toleration, bool) {
-	i := slices.IndexFunc(tolerations, func(t corev1.Toleration) bool { return m.Tolerates(t, taint) })
+	i := slices.IndexFunc(tolerations, func(t corev1.Toleration) bool { return m.tolerates(t, taint) })
 	if i < 0 {
 		return corev1.Toleration{}, false
 	}
@@ -54,7 +54,7 @@ func (m Matcher) Match(tolerations []corev1.Toleration, taint corev1.Taint) (cor
 
 // Tolerates reports whether toleration matches taint, with Lt and Gt off.
 func Tolerates(toleration corev1.Toleration, taint corev1.Taint) bool {
-	return Matcher{}.Tolerates(toleration, taint)
+	return Matcher{}.tolerates(toleration, taint)
 }
 
 // Tolerated reports whether any of tolerations matches taint, with Lt and Gt off.

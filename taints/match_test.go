@@ -37,7 +37,7 @@ func TestTolerates(t *testing.T) {
 		if taints.Tolerates(tt.toleration, taint) != tt.plain || taints.Tolerated([]tol{{Key: "x"}, tt.toleration}, taint) != tt.plain {
 			t.Errorf("%+v: want %t", tt.toleration, tt.plain)
 		}
-		if (taints.Matcher{ComparisonOperators: true}).Tolerates(tt.toleration, taint) != tt.withComparisons {
+		if _, ok := (taints.Matcher{ComparisonOperators: true}).Match([]tol{tt.toleration}, taint); ok != tt.withComparisons {
 			t.Errorf("%+v with Lt and Gt: want %t", tt.toleration, tt.withComparisons)
 		}
 	}

@@ -17,11 +17,11 @@ type TaintEvictionPlanner interface {
 	Plan(node *corev1.Node, pods []*corev1.Pod, state State, now time.Time) Plan
 }
 
-// PlannerFunc is a function that serves as a [TaintEvictionPlanner].
-type PlannerFunc func(node *corev1.Node, pods []*corev1.Pod, state State, now time.Time) Plan
+// TaintEvictionPlannerFunc adapts a function to [TaintEvictionPlanner].
+type TaintEvictionPlannerFunc func(node *corev1.Node, pods []*corev1.Pod, state State, now time.Time) Plan
 
 // Plan calls f.
-func (f PlannerFunc) Plan(node *corev1.Node, pods []*corev1.Pod, state State, now time.Time) Plan {
+func (f TaintEvictionPlannerFunc) Plan(node *corev1.Node, pods []*corev1.Pod, state State, now time.Time) Plan {
 	return f(node, pods, state, now)
 }
 

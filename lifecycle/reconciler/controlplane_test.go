@@ -210,7 +210,7 @@ func TestDeletingANodeRunsItsMachinesWholeSequence(t *testing.T) {
 		t.Fatalf("machines %+v, node %v", api.live, a.Get())
 	}
 
-	d := reconciler.Deletion{Machine: api.live[0], PreDrainHooks: []string{"backup"}, PreTerminateHooks: []string{"etcd"},
+	d := reconciler.Deletion{Machine: api.live[0], Hooks: lifecycle.Hooks{PreDrain: []string{"backup"}, PreTerminate: []string{"etcd"}},
 		DeleteInstance: func(context.Context) (bool, error) {
 			if len(c.PodsOn(a))+len(a.Attachments()) > 0 {
 				t.Error("the instance was deleted with pods or volumes on it")
@@ -227,11 +227,11 @@ func TestDeletingANodeRunsItsMachinesWholeSequence(t *testing.T) {
 		d.State, seen = result.State, append(seen, result.Plan.Phase)
 		switch result.Plan.Phase {
 		case lifecycle.PhasePreDrainHooks:
-			if d.PreDrainHooks = nil; a.Get().Spec.Unschedulable {
+			if d.Hooks.PreDrain = nil; a.Get().Spec.Unschedulable {
 				t.Error("cordoned in spite of a hook")
 			}
 		case lifecycle.PhasePreTerminateHooks:
-			d.PreTerminateHooks = nil
+			d.Hooks.PreTerminate = nil
 		}
 		return result.Plan.Phase == lifecycle.PhaseDone
 	})

@@ -11,22 +11,21 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/drainkit/drainkit/drain"
-	"github.com/drainkit/drainkit/drain/drainer"
 	"github.com/drainkit/drainkit/lifecycle"
 )
 
 // Deletion describes a machine that is being deleted, as it is now.
 type Deletion struct {
 	Machine lifecycle.Machine
-	// State is the DeletionResult.State that the host last stored, or nothing.
-	State  []byte
+	// State is the DeletionResult.State that the host last stored, or empty.
+	// lifecycle.DeletionAnnotation is a place for it.
+	State  string
 	Policy lifecycle.DeletionPolicy
-	// PreDrainHooks and PreTerminateHooks name the hooks that are still set.
-	PreDrainHooks, PreTerminateHooks []string
-	// Drainer sets up the drain. Its Client, Cache, Clock and NodeUID are filled
-	// in. A deadline in its Policy ends the phase as TimedOut, and a Timeout there
-	// counts from the start of the phase.
-	Drainer drainer.Config
+	Hooks  lifecycle.Hooks
+	// Drain says how the node is drained. Bound the phase with Policy.Drain.Timeout,
+	// which runs even if the cluster is unreachable. A deadline here is for an
+	// Escalation: it ends the phase too, and a Timeout counts from the phase's start.
+	Drain drain.Policy
 	// Instance is optional. If it is gone, the node is not drained.
 	Instance lifecycle.InstanceState
 	// DeleteInstance starts or continues the instance's deletion, without waiting.
@@ -43,7 +42,7 @@ type DeletionResult struct {
 	Drain *drain.Plan
 	// State is Plan.State as JSON. The host stores it, even after an error, and
 	// never over a newer one. It changes only when the deletion moves.
-	State []byte
+	State string
 	// RequeueAfter is positive until the deletion is done.
 	RequeueAfter time.Duration
 }
@@ -78,15 +77,14 @@ func (s *sequence) load() (state lifecycle.DeletionState, err error) {
 		return state, errors.New("a deletion has no dry run")
 	case s.DeleteInstance == nil && !s.Policy.DeleteInstance.Skip:
 		return state, errors.New("DeleteInstance is nil, and its phase is not skipped")
-	case len(s.State) > 0:
-		err = state.UnmarshalJSON(s.State)
+	case s.State != "":
+		err = state.UnmarshalJSON([]byte(s.State))
 	}
-	return state, errors.Join(err, s.Policy.Validate(), s.Drainer.Policy.Validate())
+	return state, errors.Join(err, s.Policy.Validate(), s.Drain.Validate())
 }
 
 func (s *sequence) run(ctx context.Context, state lifecycle.DeletionState) error {
-	facts := lifecycle.DeletionFacts{Machine: s.Machine, Instance: s.Instance,
-		PreDrainHooks: s.PreDrainHooks, PreTerminateHooks: s.PreTerminateHooks}
+	facts := lifecycle.DeletionFacts{Machine: s.Machine, Instance: s.Instance, Hooks: s.Hooks}
 	stored := state
 	for conflicts := 0; ; {
 		node, readErr := s.findNode(ctx)
@@ -151,11 +149,11 @@ func (s *sequence) act(ctx context.Context, plan lifecycle.DeletionPlan) (lifecy
 		if gone, err := s.DeleteInstance(ctx); err != nil || !gone {
 			return "", err
 		}
-		return lifecycle.Completed, nil
+		return lifecycle.OutcomeCompleted, nil
 	case lifecycle.PhaseDeleteNode:
-		return lifecycle.Completed, s.deleteNode(ctx, plan.Node)
+		return lifecycle.OutcomeCompleted, s.deleteNode(ctx, plan.Node)
 	case lifecycle.PhaseReleaseFinalizer:
-		return lifecycle.Completed, s.release(ctx, plan.Node)
+		return lifecycle.OutcomeCompleted, s.release(ctx, plan.Node)
 	}
 	return "", fmt.Errorf("cannot carry out the phase %q", plan.Phase)
 }
@@ -177,7 +175,7 @@ func (s *sequence) conclude(before lifecycle.DeletionState) error {
 	}
 	data, err := plan.State.MarshalJSON()
 	if err == nil {
-		s.result.State = data
+		s.result.State = string(data)
 	}
 	return err
 }

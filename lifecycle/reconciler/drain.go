@@ -12,15 +12,18 @@ import (
 
 // drain does the work of the cordon, drain and volume phases.
 func (s *sequence) drain(ctx context.Context, plan lifecycle.DeletionPlan) (lifecycle.Outcome, error) {
-	config := s.Drainer
-	config.Client, config.Cache, config.Clock, config.NodeUID = s.config.Client, s.config.Cache, s.config.Clock, plan.Node.UID
-	config.Policy = phasePolicy(config.Policy, plan)
-	d, err := drainer.New(config)
+	d, err := drainer.New(drainer.Config{
+		Client: s.config.Client, Cache: s.config.Cache, Clock: s.config.Clock, Concurrency: s.config.DrainConcurrency,
+		NodeUID: plan.Node.UID, Policy: phasePolicy(s.Drain, plan),
+		OnEvent: func(e drainer.Event) {
+			s.config.OnEvent(Event{Kind: Draining, Node: e.Node, Machine: s.Machine, Drain: e})
+		},
+	})
 	if err != nil {
 		return "", err
 	}
 	if plan.Phase == lifecycle.PhaseCordon {
-		return lifecycle.Completed, d.Cordon(ctx, plan.Node.Name)
+		return lifecycle.OutcomeCompleted, d.Cordon(ctx, plan.Node.Name)
 	}
 	result, err := d.Step(ctx, plan.Node.Name)
 	if result.Outcome != "" {
@@ -31,9 +34,9 @@ func (s *sequence) drain(ctx context.Context, plan lifecycle.DeletionPlan) (life
 	case err != nil:
 		return "", err
 	case result.Outcome == drain.Drained, plan.Phase == lifecycle.PhaseDrain && !podsLeft:
-		return lifecycle.Completed, nil
+		return lifecycle.OutcomeCompleted, nil
 	case result.Final():
-		return lifecycle.TimedOut, nil
+		return lifecycle.OutcomeTimedOut, nil
 	}
 	s.result.Plan.Message += ": " + result.Message()
 	s.result.RequeueAfter = result.RequeueAfter

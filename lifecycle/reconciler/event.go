@@ -1,6 +1,9 @@
 package reconciler
 
-import "github.com/drainkit/drainkit/lifecycle"
+import (
+	"github.com/drainkit/drainkit/drain/drainer"
+	"github.com/drainkit/drainkit/lifecycle"
+)
 
 // EventKind says what an [Event] reports. Later releases may add kinds.
 type EventKind string
@@ -15,6 +18,8 @@ const (
 	// PhaseEnded means that a phase of Machine's deletion ended. It is repeated
 	// if the host loses the state.
 	PhaseEnded EventKind = "PhaseEnded"
+	// Draining carries in Drain an event of the drain of Machine's node.
+	Draining EventKind = "Draining"
 )
 
 // Event is something that a host may turn into a log line, a Kubernetes Event or
@@ -25,5 +30,6 @@ type Event struct {
 	Decision lifecycle.Decision
 	Machine  lifecycle.Machine
 	Phase    lifecycle.PhaseRecord
+	Drain    drainer.Event
 	Err      error
 }

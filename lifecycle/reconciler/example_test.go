@@ -43,7 +43,7 @@ func ExampleReconciler_StepDeletion() {
 	}
 	deleteVM := func(context.Context) (gone bool, err error) { return true, nil }
 
-	var stored []byte // a host keeps this on its machine
+	var stored string // a host keeps this on its machine
 	for range 2 {     // and calls again after result.RequeueAfter
 		result, err := r.StepDeletion(ctx, reconciler.Deletion{
 			Machine:        lifecycle.Machine{Name: "machine-1", NodeName: "worker-1"},

@@ -103,10 +103,10 @@ func TestG8CatchesBrokenPolicies(t *testing.T) {
 		{"has no brake", "in spite of the brake", config(func(c *reconciler.Config) { c.DeadNodes.Brake.Disable = true })},
 		{"brakes too soon", "the dead node", config(func(c *reconciler.Config) { c.DeadNodes.Brake = lifecycle.Brake{MinNodes: 1, Percent: 1} })},
 		{"forgets its deletions in a crash", "rate limit", config(func(c *reconciler.Config) { c.History = nil })},
-		{"forgets its phase", "never ended", deletion(func(d *reconciler.Deletion) { d.State = nil })},
+		{"forgets its phase", "never ended", deletion(func(d *reconciler.Deletion) { d.State = "" })},
 		{"drains a gone instance", "was drained after", deletion(func(d *reconciler.Deletion) { d.Instance = lifecycle.InstanceUnknown })},
 		{"skips the drain", "with pods on it", deletion(func(d *reconciler.Deletion) { d.Policy.Drain.Skip = true })},
-		{"ignores hooks", "in spite of a hook", deletion(func(d *reconciler.Deletion) { d.PreTerminateHooks = nil })},
+		{"ignores hooks", "in spite of a hook", deletion(func(d *reconciler.Deletion) { d.Hooks.PreTerminate = nil })},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			for seed := range uint64(2000) {

@@ -47,6 +47,9 @@ type Config struct {
 	// History defaults to the Reconciler's memory.
 	History HistoryStore
 
+	// DrainConcurrency is the drainer.Config.Concurrency of StepDeletion.
+	DrainConcurrency int
+
 	// DryRun makes Step and Sweep return their first write instead of making it.
 	// StepDeletion then fails.
 	DryRun bool
@@ -83,6 +86,9 @@ type Reconciler struct {
 func New(config Config) (*Reconciler, error) {
 	if config.Client == nil {
 		return nil, errors.New("reconciler: Config.Client is nil")
+	}
+	if config.DrainConcurrency < 0 {
+		return nil, errors.New("reconciler: Config.DrainConcurrency is negative")
 	}
 	config.Finalizer = cmp.Or(config.Finalizer, lifecycle.DefaultFinalizer)
 	if len(validation.IsQualifiedName(config.Finalizer)) > 0 || !strings.Contains(config.Finalizer, "/") {
@@ -156,7 +162,7 @@ func (r *Reconciler) Sweep(ctx context.Context) ([]Result, error) {
 		if !r.config.DryRun && result.writes() {
 			result = r.stepLive(ctx, node.Name)
 		}
-		if history := result.DeadNode.History; history != nil {
+		if history := result.DeadNode.History; history != nil && result.Err == nil {
 			shared.facts.History = *history
 		}
 		result, err := r.finish(result)

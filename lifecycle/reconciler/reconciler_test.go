@@ -10,6 +10,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/fake"
@@ -47,13 +48,14 @@ func count(clientset *fake.Clientset, verbs ...string) (n int) {
 func TestNewNamesWhatIsWrong(t *testing.T) {
 	client := reconciler.NewClient(fake.NewClientset())
 	for want, config := range map[string]reconciler.Config{
-		"Client":          {},
-		"domain/name":     {Client: client, Finalizer: "plain"},
-		"Config.Machines": {Client: client, FinalizerPolicy: lifecycle.FinalizerPolicy{}},
-		"Percent":         {Client: client, Machines: &machines{}, FinalizerPolicy: lifecycle.FinalizerPolicy{Brake: lifecycle.Brake{Percent: 101}}},
-		"negative":        {Client: client, DeadNodes: &lifecycle.DeadNodePolicy{MinAge: -1}},
-		"CrossCheck":      {Client: client, DeadNodes: &lifecycle.DeadNodePolicy{CrossCheck: "off"}},
-		"DeleteAfter":     {Client: client, Instances: &provider{}, DeadNodes: &lifecycle.DeadNodePolicy{DeleteAfter: time.Hour}},
+		"Client":           {},
+		"DrainConcurrency": {Client: client, DrainConcurrency: -1},
+		"domain/name":      {Client: client, Finalizer: "plain"},
+		"Config.Machines":  {Client: client, FinalizerPolicy: lifecycle.FinalizerPolicy{}},
+		"Percent":          {Client: client, Machines: &machines{}, FinalizerPolicy: lifecycle.FinalizerPolicy{Brake: lifecycle.Brake{Percent: 101}}},
+		"negative":         {Client: client, DeadNodes: &lifecycle.DeadNodePolicy{MinAge: -1}},
+		"CrossCheck":       {Client: client, DeadNodes: &lifecycle.DeadNodePolicy{CrossCheck: "off"}},
+		"DeleteAfter":      {Client: client, Instances: &provider{}, DeadNodes: &lifecycle.DeadNodePolicy{DeleteAfter: time.Hour}},
 	} {
 		if _, err := reconciler.New(config); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q in: %v", want, err)
@@ -115,6 +117,26 @@ func TestADryRunForeseesTheRateLimit(t *testing.T) {
 	}
 }
 
+func TestOnlyARefusedDeleteGivesItsPlaceInTheRateLimitBack(t *testing.T) {
+	for answer, want := range map[error]lifecycle.Reason{
+		apierrors.NewForbidden(corev1.Resource("nodes"), "a", errors.New("protected")): lifecycle.ReasonInstanceGone,
+		apierrors.NewBadRequest("a webhook denied the request"):                        lifecycle.ReasonInstanceGone,
+		apierrors.NewInternalError(errors.New("etcd timed out")):                       lifecycle.ReasonRateLimited,
+		context.DeadlineExceeded: lifecycle.ReasonRateLimited,
+	} {
+		clientset := fake.NewClientset(node("a", "Unknown"), node("b", "Unknown"))
+		clientset.PrependReactor("delete", "nodes", func(a k8stesting.Action) (bool, runtime.Object, error) {
+			return a.(k8stesting.DeleteAction).GetName() == "a", nil, answer
+		})
+		r := mustNew(t, reconciler.Config{Client: reconciler.NewClient(clientset), Instances: &provider{},
+			DeadNodes: &lifecycle.DeadNodePolicy{RateLimit: lifecycle.RateLimit{Deletions: 1}}, Clock: clocktesting.NewFakeClock(noon.Add(time.Hour))})
+		results, err := r.Sweep(t.Context())
+		if !errors.Is(err, answer) || results[1].DeadNode.Reason != want {
+			t.Errorf("after %q the next node is %s, want %s; error %v", answer, results[1].DeadNode.Reason, want, err)
+		}
+	}
+}
+
 func TestOverlappingStepsShareTheRateLimitWithoutAnError(t *testing.T) {
 	for limit, want := range map[int]lifecycle.Reason{1: lifecycle.ReasonRateLimited, 2: lifecycle.ReasonInstanceGone} {
 		clientset := fake.NewClientset(node("a", "Unknown"), node("b", "Unknown"), node("up", "True"))
@@ -149,11 +171,24 @@ func TestAPolicyThatCannotBeFollowedIsAnError(t *testing.T) {
 
 func vmGone(context.Context) (bool, error) { return true, nil }
 
+func TestTheDrainsEventsNameTheMachine(t *testing.T) {
+	m, kinds := lifecycle.Machine{Name: "m", NodeName: "a"}, []drainer.EventKind{}
+	r := mustNew(t, reconciler.Config{Client: reconciler.NewClient(fake.NewClientset(node("a", "True"))), OnEvent: func(e reconciler.Event) {
+		if e.Kind == reconciler.Draining && e.Machine == m && e.Node == "a" {
+			kinds = append(kinds, e.Drain.Kind)
+		}
+	}})
+	_, err := r.StepDeletion(t.Context(), reconciler.Deletion{Machine: m, DeleteInstance: vmGone})
+	if err != nil || !slices.Contains(kinds, drainer.Cordoned) || !slices.Contains(kinds, drainer.Planned) {
+		t.Errorf("events %v, error %v", kinds, err)
+	}
+}
+
 func TestALaterDeletionStateIsKept(t *testing.T) {
 	clientset, state := fake.NewClientset(node("a", "True")), `{"version":2}`
 	r := mustNew(t, reconciler.Config{Client: reconciler.NewClient(clientset)})
-	result, err := r.StepDeletion(t.Context(), reconciler.Deletion{Machine: lifecycle.Machine{NodeName: "a"}, State: []byte(state), DeleteInstance: vmGone})
-	if !errors.Is(err, lifecycle.ErrVersion) || string(result.State) != state || len(clientset.Actions()) > 0 {
+	result, err := r.StepDeletion(t.Context(), reconciler.Deletion{Machine: lifecycle.Machine{NodeName: "a"}, State: state, DeleteInstance: vmGone})
+	if !errors.Is(err, lifecycle.ErrVersion) || result.State != state || len(clientset.Actions()) > 0 {
 		t.Errorf("%+v, %v", result, err)
 	}
 }
@@ -163,7 +198,7 @@ func deleteFully(t *testing.T, clientset *fake.Clientset, clock *clocktesting.Fa
 	t.Helper()
 	var ended []string
 	r := mustNew(t, reconciler.Config{Client: reconciler.NewClient(clientset), Clock: clock, OnEvent: func(e reconciler.Event) {
-		if e.Phase.Outcome != lifecycle.Completed {
+		if e.Kind == reconciler.PhaseEnded && e.Phase.Outcome != lifecycle.OutcomeCompleted {
 			ended = append(ended, fmt.Sprint(e.Phase.Phase, " ", e.Phase.Outcome))
 		}
 	}})
@@ -201,7 +236,7 @@ func TestAnEarlierDrainDoesNotUseUpTheTimeout(t *testing.T) {
 		t.Fatal(err)
 	}
 	clock.Step(time.Hour)
-	got := deleteFully(t, clientset, clock, reconciler.Deletion{Drainer: drainer.Config{Policy: drain.Policy{Timeout: time.Minute}}})
+	got := deleteFully(t, clientset, clock, reconciler.Deletion{Drain: drain.Policy{Timeout: time.Minute}})
 	if took := clock.Since(noon) - time.Hour; !strings.HasPrefix(got, "Drain TimedOut") || took < time.Minute {
 		t.Errorf("after %v: %s", took, got)
 	}

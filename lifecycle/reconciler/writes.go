@@ -73,10 +73,7 @@ func (p *pass) apply(ctx context.Context, node *corev1.Node, d lifecycle.Decisio
 	case lifecycle.ReleaseFinalizer:
 		return p.release(ctx, node)
 	case lifecycle.DeleteNode:
-		if err := p.saveHistory(ctx, d.History); err != nil {
-			return fmt.Errorf("record the deletion: %w", err)
-		}
-		return p.deleteNode(ctx, node)
+		return p.deleteCounted(ctx, node, d.History)
 	case lifecycle.DeleteMachine:
 		if d.Machine == nil {
 			return errors.New("the policy asks to delete a machine, and names none")
@@ -92,15 +89,36 @@ func (p *pass) apply(ctx context.Context, node *corev1.Node, d lifecycle.Decisio
 	return err
 }
 
-func (p *pass) saveHistory(ctx context.Context, history *lifecycle.History) error {
+// deleteCounted records a deletion before it is sent, and takes that back if it
+// is refused: nodes that cannot be deleted must not use up the rate limit.
+func (p *pass) deleteCounted(ctx context.Context, node *corev1.Node, history *lifecycle.History) error {
 	if history == nil {
-		return nil
+		return p.deleteNode(ctx, node)
 	}
+	recorded, err := p.saveHistory(ctx, p.stored, *history)
+	if err != nil {
+		return fmt.Errorf("record the deletion: %w", err)
+	}
+	if err = p.deleteNode(ctx, node); refused(err) {
+		// If this fails the record stays, which errs on the safe side.
+		_, _ = p.saveHistory(ctx, recorded, p.facts.History)
+	}
+	return err
+}
+
+// refused reports whether a write certainly had no effect. After a timeout or a
+// server error it may have had one.
+func refused(err error) bool {
+	return apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) || apierrors.IsBadRequest(err) ||
+		apierrors.IsInvalid(err) || apierrors.IsTooManyRequests(err)
+}
+
+func (p *pass) saveHistory(ctx context.Context, old []byte, history lifecycle.History) ([]byte, error) {
 	data, err := history.MarshalJSON()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return p.config.History.Save(ctx, p.stored, data)
+	return data, p.config.History.Save(ctx, old, data)
 }
 
 // deleteNode pins the version too, so a node that has just come back is spared.

@@ -2,6 +2,7 @@ package evictor
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -27,11 +28,9 @@ type Reader interface {
 type Client interface {
 	// Reader must read from the API server, never from a cache.
 	Reader
-	// Cache returns a Reader that may be stale, or nil if there is none.
-	Cache() Reader
-	// PatchNode writes the difference between old and changed. It must fail with
-	// a conflict unless the node is still at old's resourceVersion.
-	PatchNode(ctx context.Context, old, changed *corev1.Node) error
+	// PatchNode writes the difference between old and changed, and returns the result.
+	// It must fail with a conflict unless the node is still at old's resourceVersion.
+	PatchNode(ctx context.Context, old, changed *corev1.Node) (*corev1.Node, error)
 	// SetPodCondition sets one status condition. It must fail if the pod of that
 	// name has another UID.
 	SetPodCondition(ctx context.Context, pod *corev1.Pod, condition corev1.PodCondition) error
@@ -41,53 +40,32 @@ type Client interface {
 	Evict(ctx context.Context, eviction *policyv1.Eviction) error
 }
 
-// Listers spare the API server the reads of a Step that has nothing to write or
-// report. Either may be nil.
+// NewClient returns a Client over a real or fake clientset.
+func NewClient(clientset kubernetes.Interface) Client { return kube.New(clientset) }
+
+// Listers is a [Config.Cache] made of the synced listers that a host already has.
 type Listers struct {
 	Nodes corelisters.NodeLister
-	// Pods is scanned in full for each Step of a tainted node. A host with an
-	// index by node can return its own [Reader] from [Client.Cache] instead.
+	// Pods is scanned in full for each Step of a tainted node. If it is nil, such
+	// a Step reads live. A host with an index by node can write its own [Reader].
 	Pods corelisters.PodLister
 }
 
-// NewClient returns a Client over a real or fake clientset.
-func NewClient(clientset kubernetes.Interface, listers Listers) Client {
-	return client{kube.New(clientset), listers}
-}
+var errNoLister = errors.New("evictor: the lister is nil")
 
-type client struct {
-	kube.Client
-	listers Listers
-}
-
-func (c client) Cache() Reader {
-	if c.listers.Nodes == nil && c.listers.Pods == nil {
-		return nil
+// Node implements Reader.
+func (l Listers) Node(_ context.Context, name string) (*corev1.Node, error) {
+	if l.Nodes == nil {
+		return nil, errNoLister
 	}
-	return listerReader{c.listers, c}
+	return l.Nodes.Get(name)
 }
 
-func (c client) PatchNode(ctx context.Context, old, changed *corev1.Node) error {
-	_, err := c.Client.PatchNode(ctx, old, changed)
-	return err
-}
-
-type listerReader struct {
-	Listers
-	live Reader
-}
-
-func (r listerReader) Node(ctx context.Context, name string) (*corev1.Node, error) {
-	if r.Nodes == nil {
-		return r.live.Node(ctx, name)
+// PodsOn implements Reader.
+func (l Listers) PodsOn(_ context.Context, node string) ([]*corev1.Pod, error) {
+	if l.Pods == nil {
+		return nil, errNoLister
 	}
-	return r.Nodes.Get(name)
-}
-
-func (r listerReader) PodsOn(ctx context.Context, node string) ([]*corev1.Pod, error) {
-	if r.Pods == nil {
-		return r.live.PodsOn(ctx, node)
-	}
-	pods, err := r.Pods.List(labels.Everything())
+	pods, err := l.Pods.List(labels.Everything())
 	return slices.DeleteFunc(slices.Clone(pods), func(p *corev1.Pod) bool { return p.Spec.NodeName != node }), err
 }

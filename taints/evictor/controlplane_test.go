@@ -86,7 +86,7 @@ func (c *cluster) wantDisrupted(name, reason string) {
 }
 
 func (c *cluster) client(user string, rules []rbacv1.PolicyRule) evictor.Client {
-	return evictor.NewClient(c.User(user, rules...).Client, evictor.Listers{})
+	return evictor.NewClient(c.User(user, rules...).Client)
 }
 
 func (c *cluster) start(config evictor.Config) *evictor.Evictor {
@@ -126,7 +126,7 @@ func TestPlannerAgreesWithBuiltInController(t *testing.T) {
 	} {
 		c.run(name, tolerations...)
 	}
-	pods, err := evictor.NewClient(c.Client, evictor.Listers{}).PodsOn(t.Context(), c.node.Name)
+	pods, err := evictor.NewClient(c.Client).PodsOn(t.Context(), c.node.Name)
 	must(t, err)
 	tainted := time.Now()
 	c.setTaints("a", "b")
@@ -242,7 +242,7 @@ func survivesRestartAndFailure(c *cluster) {
 func distrustsTheCache(c *cluster) {
 	old := c.run("p")
 	c.setTaints("a")
-	e := c.start(evictor.Config{Client: evictor.NewClient(c.User("evictor", deleteRules...).Client, frozenListers(c.t, c.node.Get(), old))})
+	e := c.start(evictor.Config{Client: c.client("evictor", deleteRules), Cache: frozenListers(c.t, c.node.Get(), old)})
 	c.setTaints()
 	c.step(e)
 	c.wantKept("p")

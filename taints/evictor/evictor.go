@@ -16,6 +16,9 @@ const defaultRetryInterval = 5 * time.Second
 // Config sets up an [Evictor]. Only Client is required.
 type Config struct {
 	Client Client
+	// Cache, if set, spares the reads of a Step that has nothing to write or
+	// report. It may be stale, and an error from it leads to a live read. [Listers] is one.
+	Cache Reader
 	// Planner defaults to the zero [taints.Planner].
 	Planner taints.TaintEvictionPlanner
 	// Store defaults to the node annotation [taints.StateAnnotation].

@@ -20,7 +20,7 @@ func Example() {
 		&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web"}, Spec: corev1.PodSpec{NodeName: "worker-1"}},
 	)
 
-	client := evictor.NewClient(clientset, evictor.Listers{})
+	client := evictor.NewClient(clientset)
 	e, err := evictor.New(evictor.Config{
 		Client:  client,
 		Limiter: flowcontrol.NewTokenBucketPassiveRateLimiter(10, 50),

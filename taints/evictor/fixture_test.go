@@ -95,7 +95,7 @@ type fixture struct {
 func newFixture(t *testing.T, objects ...runtime.Object) *fixture {
 	f := &fixture{t: t, cs: fake.NewClientset(objects...), clock: clocktesting.NewFakeClock(t0)}
 	f.config = evictor.Config{
-		Client:  evictor.NewClient(f.cs, evictor.Listers{}),
+		Client:  evictor.NewClient(f.cs),
 		Clock:   f.clock,
 		OnEvent: func(e evictor.Event) { f.events = append(f.events, string(e.Kind)+" "+e.Decision.Pod.Name) },
 	}

@@ -38,7 +38,7 @@ func TestG7NeverEarlyAndNeverLate(t *testing.T) {
 func planAfter(edit func(*corev1.Node, *corev1.Pod)) func(*evictor.Config) {
 	return func(c *evictor.Config) {
 		good := c.Planner
-		c.Planner = taints.PlannerFunc(func(node *corev1.Node, pods []*corev1.Pod, s taints.State, now time.Time) taints.Plan {
+		c.Planner = taints.TaintEvictionPlannerFunc(func(node *corev1.Node, pods []*corev1.Pod, s taints.State, now time.Time) taints.Plan {
 			node, pods = node.DeepCopy(), slices.Clone(pods)
 			for i := range pods {
 				pods[i] = pods[i].DeepCopy()
@@ -53,7 +53,7 @@ func planAfter(edit func(*corev1.Node, *corev1.Pod)) func(*evictor.Config) {
 func keepTimers(keep func(current taints.Decision) bool) func(*evictor.Config) {
 	return func(c *evictor.Config) {
 		good, timers := c.Planner, map[taints.PodRef]time.Time{}
-		c.Planner = taints.PlannerFunc(func(node *corev1.Node, pods []*corev1.Pod, s taints.State, now time.Time) taints.Plan {
+		c.Planner = taints.TaintEvictionPlannerFunc(func(node *corev1.Node, pods []*corev1.Pod, s taints.State, now time.Time) taints.Plan {
 			plan := good.Plan(node, pods, s, now)
 			for i, d := range plan.Pods {
 				if at, running := timers[d.Pod]; running && keep(d) {
@@ -73,7 +73,7 @@ func keepTimers(keep func(current taints.Decision) bool) func(*evictor.Config) {
 func shiftTime(by time.Duration) func(*evictor.Config) {
 	return func(c *evictor.Config) {
 		good := c.Planner
-		c.Planner = taints.PlannerFunc(func(node *corev1.Node, pods []*corev1.Pod, s taints.State, now time.Time) taints.Plan {
+		c.Planner = taints.TaintEvictionPlannerFunc(func(node *corev1.Node, pods []*corev1.Pod, s taints.State, now time.Time) taints.Plan {
 			plan := good.Plan(node, pods, s, now)
 			plan.Pods = good.Plan(node, pods, plan.State, now.Add(by)).Pods
 			return plan
@@ -81,10 +81,13 @@ func shiftTime(by time.Duration) func(*evictor.Config) {
 	}
 }
 
-type staleNodeClient struct{ evictor.Client }
+type staleNodeClient struct {
+	evictor.Client
+	cache evictor.Reader
+}
 
 func (c staleNodeClient) Node(ctx context.Context, name string) (*corev1.Node, error) {
-	return c.Cache().Node(ctx, name)
+	return c.cache.Node(ctx, name)
 }
 
 type unpinnedClient struct{ evictor.Client }
@@ -124,7 +127,7 @@ func TestG7CatchesBrokenEvictors(t *testing.T) {
 			}
 		}), taintsim.ErrLate},
 		{"loses its state in a restart", func(c *evictor.Config) { c.Store = mapStore{} }, taintsim.ErrLate},
-		{"trusts the cache", func(c *evictor.Config) { c.Client = staleNodeClient{c.Client} }, taintsim.ErrNotLive},
+		{"trusts the cache", func(c *evictor.Config) { c.Client = staleNodeClient{c.Client, c.Cache} }, taintsim.ErrNotLive},
 		{"pins no UID", func(c *evictor.Config) { c.Client = unpinnedClient{c.Client} }, taintsim.ErrUnpinned},
 		{"sets no condition", func(c *evictor.Config) { c.Client = unmarkingClient{c.Client} }, taintsim.ErrUnmarked},
 		{"reports nothing", func(c *evictor.Config) { c.OnEvent = nil }, taintsim.ErrEvents},

@@ -67,14 +67,13 @@ func (s *step) run(ctx context.Context) {
 // Anything else, a miss or an error included, is left to a live read: the cache
 // may be older than the last one, and would announce changes that never happened.
 func (s *step) settledInCache(ctx context.Context) bool {
-	cache := s.Client.Cache()
-	if cache == nil || len(s.ended) > 0 || slices.ContainsFunc(s.reported.Pods, isDue) {
+	if s.Cache == nil || len(s.ended) > 0 || slices.ContainsFunc(s.reported.Pods, isDue) {
 		return false
 	}
 	// Only an annotation is as old as the cached node. Any other store may know
 	// of a taint that the cache has yet to show, which would look like its end.
 	_, annotated := s.Store.(annotationStore)
-	v, err := s.read(ctx, cache, annotated)
+	v, err := s.read(ctx, s.Cache, annotated)
 	if err != nil || v.node == nil || !v.plan.State.Equal(v.stored) {
 		return false
 	}

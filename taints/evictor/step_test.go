@@ -107,7 +107,7 @@ func TestStaleCacheDeletesNothing(t *testing.T) {
 		"the pod now tolerates it": newFixture(t, newNode("a"), newPod("p", forever("a"))),
 	} {
 		t.Run(name, func(t *testing.T) {
-			f.t, f.config.Client = t, evictor.NewClient(f.cs, frozenListers(t, newNode("a"), newPod("p")))
+			f.t, f.config.Cache = t, frozenListers(t, newNode("a"), newPod("p"))
 			must(t, f.step(0, 0))
 			_, err := f.cs.CoreV1().Pods("ns").Get(t.Context(), "p", metav1.GetOptions{})
 			must(t, err)
@@ -117,8 +117,16 @@ func TestStaleCacheDeletesNothing(t *testing.T) {
 
 func TestCacheMissIsCheckedLive(t *testing.T) {
 	f := newFixture(t, newNode("a"), newPod("p"))
-	f.config.Client = evictor.NewClient(f.cs, frozenListers(t, nil))
+	f.config.Cache = frozenListers(t, nil)
 	must(t, f.step(0, 0, "Scheduled p", "Evicted p"))
+}
+
+func TestAMissingListerIsMadeUpForLive(t *testing.T) {
+	for _, listers := range []evictor.Listers{{}, {Nodes: frozenListers(t, newNode("a")).Nodes}} {
+		f := newFixture(t, newNode("a"), newPod("p"))
+		f.config.Cache = listers
+		must(t, f.step(0, 0, "Scheduled p", "Evicted p"))
+	}
 }
 
 func TestIdleStepsAreCheap(t *testing.T) {
@@ -130,7 +138,7 @@ func TestIdleStepsAreCheap(t *testing.T) {
 	must(t, f.step(0, 300*sec, "Scheduled p"))
 	f.wantCalls("get nodes", "list pods", "patch nodes")
 
-	f.config.Client = evictor.NewClient(f.cs, frozenListers(t, f.node(), newPod("p", seconds("a", 300))))
+	f.config.Cache = frozenListers(t, f.node(), newPod("p", seconds("a", 300)))
 	f.restart()
 	must(t, f.step(sec, 299*sec, "Scheduled p"))
 	must(t, f.step(sec, 298*sec))
@@ -140,7 +148,7 @@ func TestIdleStepsAreCheap(t *testing.T) {
 func TestCacheOlderThanALiveReadCancelsNothing(t *testing.T) {
 	node := newNode("a")
 	f := newFixture(t, node, newPod("p"), newPod("q", seconds("a", 300)))
-	f.config.Client = evictor.NewClient(f.cs, frozenListers(t, node))
+	f.config.Cache = frozenListers(t, node)
 	f.failNext(1, "delete", "pods", errBroken)
 	wantBroken(t, f.step(0, retry, "Scheduled p", "Scheduled q", "Failed p"))
 	node.Spec.Taints = nil // in the cache only

@@ -37,5 +37,6 @@ func (s annotationStore) Save(ctx context.Context, node *corev1.Node, state tain
 		}
 		metav1.SetMetaDataAnnotation(&changed.ObjectMeta, taints.StateAnnotation, string(data))
 	}
-	return s.client.PatchNode(ctx, node, changed)
+	_, err := s.client.PatchNode(ctx, node, changed)
+	return err
 }

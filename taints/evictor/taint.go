@@ -53,7 +53,7 @@ func editTaints(ctx context.Context, client Client, name string, edit func([]cor
 		if edited.Spec.Taints, changed = edit(edited.Spec.Taints); !changed {
 			return false, nil
 		}
-		if err := client.PatchNode(ctx, node, edited); !apierrors.IsConflict(err) || attempt == maxConflicts {
+		if _, err := client.PatchNode(ctx, node, edited); !apierrors.IsConflict(err) || attempt == maxConflicts {
 			return err == nil, err
 		}
 	}

@@ -4,12 +4,10 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"time"
 
 	clocktesting "k8s.io/utils/clock/testing"
 
-	"github.com/drainkit/drainkit/drain/drainer"
 	"github.com/drainkit/drainkit/lifecycle"
 	"github.com/drainkit/drainkit/lifecycle/reconciler"
 )
@@ -44,12 +42,12 @@ func newHost(seed uint64, stats *Stats, breakage Breakage) host {
 		policy.CrossCheck = lifecycle.CrossCheckStrict
 	}
 	w.config = reconciler.Config{Client: server{w}, Cache: cache{w}, Machines: machineAPI{w}, Instances: provider{w},
-		DeadNodes: policy, History: historyStore{w}, Clock: w.clock,
+		DeadNodes: policy, History: historyStore{w}, Clock: w.clock, DrainConcurrency: 1,
 		OnEvent: func(e reconciler.Event) {
 			switch e.Phase.Outcome {
-			case lifecycle.TimedOut:
+			case lifecycle.OutcomeTimedOut:
 				stats.PhasesTimedOut++
-			case lifecycle.Skipped:
+			case lifecycle.OutcomeSkipped:
 				stats.PhasesSkipped++
 			}
 		}}
@@ -105,7 +103,7 @@ func (h host) stepDeletion(m *machine) {
 	}
 	h.call.deleting, h.call.toldGone = m, state == lifecycle.InstanceGone
 	d := reconciler.Deletion{Machine: m.Machine, State: m.state, Policy: m.policy, Instance: state,
-		PreDrainHooks: m.preDrain, PreTerminateHooks: m.preTerminate, Drainer: drainer.Config{Concurrency: 1},
+		Hooks:          lifecycle.Hooks{PreDrain: m.preDrain, PreTerminate: m.preTerminate},
 		DeleteInstance: func(context.Context) (bool, error) { return h.deleteInstance(m) }}
 	if h.breakage.Deletion != nil {
 		h.breakage.Deletion(&d)
@@ -121,7 +119,7 @@ func (h host) stepDeletion(m *machine) {
 		_ = h.written("release machine %s", m.Name)
 	case result.RequeueAfter <= 0:
 		h.violate("the deletion of %s is not done, and asks for no further step", m.Name)
-	case !slices.Equal(result.State, m.state):
+	case result.State != m.state:
 		m.state = result.State
 		_ = h.written("machine %s is at %s", m.Name, result.Plan.Phase)
 	}

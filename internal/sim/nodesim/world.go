@@ -49,7 +49,7 @@ type machine struct {
 	exists   bool
 	policy   lifecycle.DeletionPolicy
 	// state is what the host has stored of the deletion.
-	state                  []byte
+	state                  string
 	preDrain, preTerminate []string
 	deleteCalled           bool
 }

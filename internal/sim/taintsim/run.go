@@ -82,6 +82,7 @@ func (r *run) restart() {
 	r.announced = map[types.UID]time.Time{}
 	config := evictor.Config{
 		Client:         &server{r.world},
+		Cache:          cacheReader{r.world},
 		Planner:        taints.Planner{Matcher: taints.Matcher{ComparisonOperators: r.oracle.comparisons}},
 		Clock:          r.world,
 		UseEvictionAPI: r.useEviction,

@@ -12,8 +12,6 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/drainkit/drainkit/taints/evictor"
 )
 
 // server is the evictor's Client. It checks safety at each write.
@@ -65,8 +63,8 @@ func (s *server) PodsOn(context.Context, string) (pods []*corev1.Pod, err error)
 	return pods, err
 }
 
-func (s *server) PatchNode(_ context.Context, old, changed *corev1.Node) error {
-	return s.call("patch node", true, func() error {
+func (s *server) PatchNode(_ context.Context, old, changed *corev1.Node) (node *corev1.Node, err error) {
+	err = s.call("patch node", true, func() error {
 		if old.ResourceVersion == "" {
 			s.violate(ErrUnpinned, "node")
 		}
@@ -75,8 +73,10 @@ func (s *server) PatchNode(_ context.Context, old, changed *corev1.Node) error {
 		}
 		s.setNode(changed.DeepCopy())
 		s.oracle.stateWritten()
+		node = s.node.DeepCopy()
 		return nil
 	})
+	return node, err
 }
 
 func (s *server) SetPodCondition(_ context.Context, pod *corev1.Pod, condition corev1.PodCondition) error {
@@ -149,8 +149,6 @@ func (s *server) remove(pod *corev1.Pod) {
 	pod.DeletionTimestamp = &metav1.Time{Time: s.now}
 	s.setPod(pod.Name, pod)
 }
-
-func (s *server) Cache() evictor.Reader { return cacheReader{s.world} }
 
 // cache holds every version that a watch has yet to pass; the first is what it
 // shows. Nodes and pods lag independently.

@@ -1,0 +1,44 @@
+package preset
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/lifecycle"
+)
+
+const (
+	capiPreDrainHook     = "pre-drain.delete.hook.machine.cluster.x-k8s.io"
+	capiPreTerminateHook = "pre-terminate.delete.hook.machine.cluster.x-k8s.io"
+)
+
+// ClusterAPIDeletion returns the Policy, Hooks and Drain of a reconciler.Deletion,
+// from the Machine's annotations and timeouts. nodeDeletionTimeout is the
+// Machine's too, and zero is no limit.
+//
+// DrainTimeout bounds the cordon and the drain phase, each from its own start,
+// so a deletion goes on even if the node's cluster is unreachable.
+func ClusterAPIDeletion(o ClusterAPIOptions, nodeDeletionTimeout time.Duration) (lifecycle.DeletionPolicy, lifecycle.Hooks, drain.Policy) {
+	var hooks lifecycle.Hooks
+	for _, key := range slices.Sorted(maps.Keys(o.MachineAnnotations)) {
+		switch {
+		case strings.HasPrefix(key, capiPreDrainHook):
+			hooks.PreDrain = append(hooks.PreDrain, key)
+		case strings.HasPrefix(key, capiPreTerminateHook):
+			hooks.PreTerminate = append(hooks.PreTerminate, key)
+		}
+	}
+	_, skipDrain := o.MachineAnnotations[capiExcludeDrain]
+	_, skipVolumes := o.MachineAnnotations[capiExcludeVolumes]
+	draining := lifecycle.PhaseRule{Skip: skipDrain, Timeout: o.DrainTimeout}
+	o.DrainTimeout = 0 // The phase keeps the time.
+	return lifecycle.DeletionPolicy{
+		Cordon:     draining,
+		Drain:      draining,
+		VolumeWait: lifecycle.PhaseRule{Skip: skipVolumes, Timeout: o.VolumeDetachTimeout},
+		DeleteNode: lifecycle.PhaseRule{Timeout: nodeDeletionTimeout},
+	}, hooks, ClusterAPI(o)
+}
