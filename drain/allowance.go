@@ -114,10 +114,11 @@ func (p *planner) leaveReturning(pod *podEntry) {
 		pod.stay(StateLeft, detail)
 		return
 	}
+	_, spare := p.state.unspent()
 	pod.untouchable = &Blocker{
 		Reason: ReasonReturning,
-		// With one pod of the workload terminating, the next may go elsewhere.
-		Proven: pod.Object.DeletionTimestamp == nil,
+		// While any spare is left, the arrival of another replica may admit it.
+		Proven: spare == 0 && pod.Object.DeletionTimestamp == nil,
 		Chain:  []Cause{{pod.Pod, detail}},
 		Remedy: "Stop the workload from tolerating the cordon or setting nodeName and delete the pod, or skip it with a filter.",
 	}
