@@ -44,9 +44,12 @@ func (p *planner) diagnoseBudget(pod *podEntry, c budgetCheck) (b Blocker, evide
 	m := p.snapshot.members(budget)
 	status := budget.Status
 	if status.ExpectedPods == 0 && m.live > 0 && m.bare == m.live && needsScale(budget) {
-		return Blocker{Reason: ReasonBudgetBroken, Proven: true,
-			Chain:  []Cause{{RefTo(budget), "it needs a replica count, and its pods have no controller"}},
-			Remedy: "Give the budget a whole number as minAvailable."}, true
+		// A workload whose pods are about to be replaced would give it a count.
+		if read := p.snapshot.workloadsRead(budget.Namespace); m.replicas() == 0 {
+			return Blocker{Reason: ReasonBudgetBroken, Proven: len(read) == len(scaledKinds()),
+				Chain:  []Cause{{RefTo(budget), "it needs a replica count, and its pods have no controller"}},
+				Remedy: "Give the budget a whole number as minAvailable."}, true
+		}
 	}
 	// An unready pod is better served by the remedy for unhealthy pods.
 	if isReady(pod.Object) || len(m.unhealthy) == 0 {

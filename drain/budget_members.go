@@ -72,16 +72,19 @@ func (s *Snapshot) intended(budget *policyv1.PodDisruptionBudget, m *membership)
 	if !m.read || m.foreign > 0 {
 		return 0, false
 	}
-	// Both kinds are asked for, but a file cannot show that one has no objects.
-	known = true
-	for _, kind := range []Kind{KindReplicaSet, KindStatefulSet} {
-		if !s.Has(Query{Kind: kind, Namespace: budget.Namespace}) && slices.Contains(m.owners, kind) {
-			known = false
-		}
-	}
+	// A file cannot show that a kind has no objects, so only the members' own are required.
+	read := s.workloadsRead(budget.Namespace)
+	known = !slices.ContainsFunc(m.owners, func(kind Kind) bool { return !slices.Contains(read, kind) })
 	n = m.bare + m.replicas()
 	// More pods than that means a selector on labels that no template has.
 	return max(n, m.live), known && n >= m.live
+}
+
+func scaledKinds() []Kind { return []Kind{KindReplicaSet, KindStatefulSet} }
+
+// workloadsRead asks for the kinds that have a size, and returns those that were read.
+func (s *Snapshot) workloadsRead(namespace string) []Kind {
+	return slices.DeleteFunc(scaledKinds(), func(kind Kind) bool { return !s.Has(Query{Kind: kind, Namespace: namespace}) })
 }
 
 func countReplicas(workloads []runtime.Object) (n int) {

@@ -66,8 +66,8 @@ func ExampleContext() {
 	// Output: Blocked [Namespace default]
 }
 
-func ExampleDependencyFunc() {
-	proxyLast := drain.DependencyFunc(func(pods []*corev1.Pod, _ drain.Context) []drain.Dependency {
+func ExampleDependencySourceFunc() {
+	proxyLast := drain.DependencySourceFunc(func(pods []*corev1.Pod, _ drain.Context) []drain.Dependency {
 		var all []drain.Dependency
 		for _, proxy := range pods {
 			for _, client := range pods {

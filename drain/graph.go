@@ -11,7 +11,7 @@ import (
 // edge is an unmet dependency on a pod that is still on the node.
 type edge struct {
 	on     *podEntry
-	until  Condition
+	until  Until
 	reason string
 	// provider edges hold even when the drain escalates.
 	provider bool
@@ -73,7 +73,7 @@ func (p *planner) addPolicyEdges() error {
 		}
 		for _, d := range source.Dependencies(objects, p.context()) {
 			until := cmp.Or(d.Until, UntilGone)
-			if !slices.Contains([]Condition{UntilEvicted, UntilGone, UntilDetached, UntilReattached}, until) {
+			if !slices.Contains([]Until{UntilEvicted, UntilGone, UntilDetached, UntilReattached}, until) {
 				return fmt.Errorf("pod %s has a dependency with the unknown condition %q", d.Pod.path(), d.Until)
 			}
 			if pod, on := p.find(d.Pod), p.find(d.After); pod != nil && on != nil && pod.removable() && !pod.terminating {
@@ -149,8 +149,9 @@ func cycleBlocker(steps []step, last int) *Blocker {
 	for i := last; i >= 0; i = steps[i].previous {
 		s := steps[i]
 		b.Chain = append(b.Chain, Cause{s.from.Pod, "waits for " + s.on.Pod.path() + " (" + s.reason + ")"})
-		// A node plugin drops out of the cycle if one of its users comes to stay.
-		b.Proven = b.Proven && !s.guessed && !slices.ContainsFunc(s.from.services, isNodePlugin)
+		// A node plugin drops out of the cycle if one of its users comes to stay,
+		// and a finished pod when its controller clears it away.
+		b.Proven = b.Proven && !s.guessed && !isFinished(s.from.Object) && !slices.ContainsFunc(s.from.services, isNodePlugin)
 	}
 	slices.Reverse(b.Chain)
 	// Every member tells the cycle from the same pod, so that they merge.

@@ -43,7 +43,7 @@ func (p *planner) usesHandoffs() bool {
 
 // remember notes the volumes that only the pod after uses. Shared ones stay
 // attached for the others.
-func (p *planner) remember(waiter key, after *podEntry, until Condition) {
+func (p *planner) remember(waiter key, after *podEntry, until Until) {
 	h := handoff{Waiter: waiter, After: after.key}
 	replaced := metav1.GetControllerOfNoCopy(after.Object) != nil && !isFinished(after.Object)
 	for _, a := range p.volumes.pending {

@@ -55,37 +55,37 @@ func (p Plan) Final() bool {
 	return p.Outcome == Drained || p.Outcome == TimedOut && p.RequeueAfter == 0
 }
 
-// State is where one pod stands.
-type State string
+// PodState is where one pod stands.
+type PodState string
 
 // A pod in one of these states keeps the drain from finishing.
 const (
 	// StateEvicting means that the pod is being asked to leave.
-	StateEvicting State = "Evicting"
+	StateEvicting PodState = "Evicting"
 	// StateWaiting means that its order, a dependency or its budget holds it for now.
-	StateWaiting State = "Waiting"
+	StateWaiting PodState = "Waiting"
 	// StateTerminating means that it is on its way out.
-	StateTerminating State = "Terminating"
+	StateTerminating PodState = "Terminating"
 	// StateAwaited means that the drain waits for it to finish by itself.
-	StateAwaited State = "Awaited"
+	StateAwaited PodState = "Awaited"
 	// StateBlocked means that a Blocker names it.
-	StateBlocked State = "Blocked"
+	StateBlocked PodState = "Blocked"
 )
 
 // A pod in one of these states stays on the node.
 const (
 	// StateSkipped means that its verdict is Skip.
-	StateSkipped State = "Skipped"
+	StateSkipped PodState = "Skipped"
 	// StateCompleted means that it was awaited and has finished.
-	StateCompleted State = "Completed"
+	StateCompleted PodState = "Completed"
 	// StateLeft means that it keeps returning, or serves a pod that stays.
-	StateLeft State = "Left"
+	StateLeft PodState = "Left"
 	// StateAbandoned means that its node is unreachable.
-	StateAbandoned State = "Abandoned"
+	StateAbandoned PodState = "Abandoned"
 )
 
 // Stays reports whether the drain can finish with the pod still there.
-func (s State) Stays() bool {
+func (s PodState) Stays() bool {
 	return s == StateSkipped || s == StateCompleted || s == StateLeft || s == StateAbandoned
 }
 
@@ -95,7 +95,7 @@ type PodPlan struct {
 	// Object is the Snapshot's own, and must not be changed.
 	Object  *corev1.Pod `json:"-"`
 	Verdict Verdict     `json:"verdict"`
-	State   State       `json:"state"`
+	State   PodState    `json:"state"`
 	// Detail explains State, where the verdict's reason does not.
 	Detail string `json:"detail,omitempty"`
 	// Budget names a budget that has no room for the pod now.

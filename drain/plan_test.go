@@ -113,7 +113,7 @@ func TestWhatWasNotRead(t *testing.T) {
 }
 
 func TestInvalidPolicies(t *testing.T) {
-	badCondition := drain.DependencyFunc(func([]*corev1.Pod, drain.Context) []drain.Dependency { return []drain.Dependency{{Until: "Tuesday"}} })
+	badCondition := drain.DependencySourceFunc(func([]*corev1.Pod, drain.Context) []drain.Dependency { return []drain.Dependency{{Until: "Tuesday"}} })
 	for cause, policy := range map[string]drain.Policy{
 		"nil filter":     {Filters: []drain.PodFilter{drain.PodFilterFunc(nil)}},
 		"nil source":     {Dependencies: []drain.DependencySource{nil}},

@@ -79,7 +79,7 @@ type podEntry struct {
 	visit *podEntry
 }
 
-func (pod *podEntry) stay(state State, detail string) { pod.State, pod.Detail = state, detail }
+func (pod *podEntry) stay(state PodState, detail string) { pod.State, pod.Detail = state, detail }
 
 func (p *planner) context() Context {
 	return Context{Now: p.now, Node: p.node, Snapshot: p.snapshot}

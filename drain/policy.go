@@ -188,7 +188,7 @@ func isNilFilter(f PodFilter) bool {
 }
 
 func isNilSource(s DependencySource) bool {
-	fn, isFunc := s.(DependencyFunc)
+	fn, isFunc := s.(DependencySourceFunc)
 	return s == nil || isFunc && fn == nil
 }
 

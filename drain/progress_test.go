@@ -42,7 +42,7 @@ func TestProgressVersion1OpensWhole(t *testing.T) {
 	// The hashes are part of the format: the same pods must find their entries.
 	web := ownedBy("ReplicaSet", "web")
 	plan := planAt(t, drain.Policy{}, progress, noon.Add(time.Minute), newPod("db"), newPod("web-3", web, deletedAt(noon.Add(time.Minute))), newPod("web-4", web, func(p *corev1.Pod) { p.UID = "new" }))
-	var states []drain.State
+	var states []drain.PodState
 	for _, pod := range plan.Pods {
 		states = append(states, pod.State)
 	}

@@ -147,7 +147,7 @@ func app(name string) drain.Selector {
 	return drain.Selector{Pods: labels.SelectorFromSet(labels.Set{"app": name})}
 }
 
-func states(plan drain.Plan) (list []drain.State) {
+func states(plan drain.Plan) (list []drain.PodState) {
 	for _, pod := range plan.Pods {
 		list = append(list, pod.State)
 	}

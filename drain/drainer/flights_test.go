@@ -37,7 +37,7 @@ func (c *slowDB) Evict(ctx context.Context, e *policyv1.Eviction) error {
 }
 
 func TestRunGoesOnBesideAnUnansweredEviction(t *testing.T) {
-	webAfterCache := drain.DependencyFunc(func([]*corev1.Pod, drain.Context) []drain.Dependency {
+	webAfterCache := drain.DependencySourceFunc(func([]*corev1.Pod, drain.Context) []drain.Dependency {
 		return []drain.Dependency{{Pod: drain.RefTo(managedPod("web-1")), After: drain.RefTo(managedPod("cache-1"))}}
 	})
 	policy := drain.Policy{Timeout: 20 * time.Second, Dependencies: []drain.DependencySource{webAfterCache}}

@@ -31,6 +31,8 @@ type Listers struct {
 func (l Listers) Read(_ context.Context, q drain.Query) ([]runtime.Object, error) {
 	if q.Name != "" {
 		switch {
+		case q.Kind == drain.KindNode && l.Nodes != nil:
+			return one(l.Nodes.Get(q.Name))
 		case q.Kind == drain.KindNamespace && l.Namespaces != nil:
 			return one(l.Namespaces.Get(q.Name))
 		case q.Kind == drain.KindDaemonSet && l.DaemonSets != nil:

@@ -45,7 +45,7 @@ func TestReturningWorkloadIsEvictedThreeTimesAndLeft(t *testing.T) {
 	s.deploy("sticky", 1, cp.OnNode(s.a), cp.Annotate(cp.StopDelay, "2s"))
 
 	plan := s.run(drainer.Config{}, nil)
-	if s.removed() != "sticky sticky sticky" || !slices.Equal(states(plan), []drain.State{drain.StateLeft}) {
+	if s.removed() != "sticky sticky sticky" || !slices.Equal(states(plan), []drain.PodState{drain.StateLeft}) {
 		t.Errorf("evicted %q; plan: %s", s.removed(), plan.Message())
 	}
 	s.wantOnNode("sticky")

@@ -65,7 +65,7 @@ func TestUnreachableNodeEndsWithWhatWasAbandoned(t *testing.T) {
 	s.a.Kill(time.Now().Add(-6 * time.Minute))
 
 	plan := s.run(drainer.Config{}, nil)
-	if !slices.Equal(states(plan), []drain.State{drain.StateAbandoned, drain.StateAbandoned}) || len(plan.Volumes) != 1 || !plan.Volumes[0].Left {
+	if !slices.Equal(states(plan), []drain.PodState{drain.StateAbandoned, drain.StateAbandoned}) || len(plan.Volumes) != 1 || !plan.Volumes[0].Left {
 		t.Errorf("plan: %s", plan.Message())
 	}
 	if slices.ContainsFunc(s.PodsOn(s.a), func(p corev1.Pod) bool { return p.DeletionTimestamp == nil }) || s.removed() != "db web" {

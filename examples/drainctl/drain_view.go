@@ -168,7 +168,7 @@ func (v *drainView) status(rows int) []string {
 		return nil
 	}
 	var lines []string
-	for _, state := range []drain.State{drain.StateBlocked, drain.StateAwaited, drain.StateEvicting, drain.StateTerminating, drain.StateWaiting} {
+	for _, state := range []drain.PodState{drain.StateBlocked, drain.StateAwaited, drain.StateEvicting, drain.StateTerminating, drain.StateWaiting} {
 		for _, p := range plan.Pods {
 			if p.State == state {
 				lines = append(lines, "  "+podLine(p))

@@ -57,7 +57,7 @@ func (w World) DrainPolicy() drain.Policy {
 			p.OrderRules = append(p.OrderRules, drain.OrderRule{Selector: selector, Order: int32(rule.Order)})
 		}
 		if workload.Rule.After > 0 {
-			p.Dependencies = []drain.DependencySource{drain.DependencyFunc(w.dependencies)}
+			p.Dependencies = []drain.DependencySource{drain.DependencySourceFunc(w.dependencies)}
 		}
 	}
 	return p
@@ -81,7 +81,7 @@ func (w World) dependencies(pods []*corev1.Pod, _ drain.Context) []drain.Depende
 		}
 		for _, other := range pods {
 			if app := other.Labels[AppLabel]; app == Name(workload.Rule.After-1) && app != pod.Labels[AppLabel] {
-				dependencies = append(dependencies, drain.Dependency{Pod: drain.RefTo(pod), After: drain.RefTo(other), Until: drain.Condition(workload.Rule.Until)})
+				dependencies = append(dependencies, drain.Dependency{Pod: drain.RefTo(pod), After: drain.RefTo(other), Until: drain.Until(workload.Rule.Until)})
 			}
 		}
 	}
