@@ -13,6 +13,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	cp "github.com/drainkit/drainkit/internal/controlplane"
+	"github.com/drainkit/drainkit/lifecycle"
 )
 
 func TestDeletingAMachineGoesThroughEveryPhase(t *testing.T) {
@@ -86,7 +87,7 @@ func TestARestartedManagerFinishesTheDrain(t *testing.T) {
 	s.awaitCondition(m, clusterv1.MachineDeletingDrainingNodeReason, budgetPhrase)
 	s.awaitEvent(m, "BudgetNeverAllows")
 	s.Eventually("only db is left, and the state is stored", func() bool {
-		return len(s.PodsOn(node)) == 1 && s.exists(m) && m.Annotations[stateAnnotation] != ""
+		return len(s.PodsOn(node)) == 1 && s.exists(m) && m.Annotations[lifecycle.DeletionAnnotation] != ""
 	})
 	s.stop()
 	s.exists(m)
@@ -138,15 +139,15 @@ func TestAPausedClusterAndAnUnknownStateHoldTheDeletion(t *testing.T) {
 	const later = `{"version":99}`
 	s.stop() // so that no cache lags behind the pause
 	s.patch(cluster, `{"spec":{"paused":true}}`)
-	s.patch(m, `{"metadata":{"annotations":{"`+stateAnnotation+`":"{\"version\":99}"}}}`)
+	s.patch(m, `{"metadata":{"annotations":{"`+lifecycle.DeletionAnnotation+`":"{\"version\":99}"}}}`)
 	s.delete(m)
 	s.start()
 	s.Consistently("a paused Machine is not touched", 2*time.Second, func() bool { return s.exists(m) && len(m.Status.Conditions) == 0 })
 
 	s.patch(cluster, `{"spec":{"paused":false}}`)
 	s.awaitCondition(m, clusterv1.MachineDeletingInternalErrorReason, "")
-	if m.Annotations[stateAnnotation] != later || node.Get().Spec.Unschedulable {
-		t.Errorf("state %s, node %+v", m.Annotations[stateAnnotation], node.Get().Spec)
+	if m.Annotations[lifecycle.DeletionAnnotation] != later || node.Get().Spec.Unschedulable {
+		t.Errorf("state %s, node %+v", m.Annotations[lifecycle.DeletionAnnotation], node.Get().Spec)
 	}
 }
 

@@ -63,9 +63,10 @@ func delayPhrases(plan *drain.Plan) (phrases string) {
 	add("Some Pods: waiting for completion", slices.ContainsFunc(plan.Pods, func(p drain.PodPlan) bool {
 		return !p.State.Stays() && p.State != drain.StateWaiting && p.Verdict.Decision == drain.WaitCompleted
 	}))
-	add("Some Pods: cannot evict pod as it would violate the pod's disruption budget.", slices.ContainsFunc(plan.Blockers, func(b drain.Blocker) bool {
-		return b.Reason == drain.ReasonBudgetExhausted || slices.ContainsFunc(b.Chain, func(c drain.Cause) bool { return c.Object.Kind == drain.KindBudget })
-	}))
+	// A budget that could not be read shows only as a blocker.
+	add("Some Pods: cannot evict pod as it would violate the pod's disruption budget.",
+		slices.ContainsFunc(plan.Pods, func(p drain.PodPlan) bool { return !p.State.Stays() && p.Budget != "" }) ||
+			slices.ContainsFunc(plan.Blockers, func(b drain.Blocker) bool { return b.Reason == drain.ReasonBudgetExhausted }))
 	add("Some Pods: failed to evict Pod", slices.ContainsFunc(plan.Blockers, func(b drain.Blocker) bool {
 		return b.Reason == drain.ReasonEvictionFailing || b.Reason == drain.ReasonBudgetOverlap
 	}))

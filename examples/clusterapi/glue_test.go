@@ -59,7 +59,7 @@ func TestRulesReachThePolicy(t *testing.T) {
 	} {
 		snapshot := drain.NewSnapshot(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a"}}, &corev1.Pod{
 			ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: app, Labels: map[string]string{"app": app}}, Spec: corev1.PodSpec{NodeName: "a"}})
-		plan, err := deletionOf(m, cluster, rules).Drainer.Policy.Plan(snapshot, "a", drain.Progress{}, time.Unix(1e9, 0))
+		plan, err := deletionOf(m, cluster, rules).Drain.Plan(snapshot, "a", drain.Progress{}, time.Unix(1e9, 0))
 		must(t, err)
 		if got := plan.Pods[0].Verdict; got.Decision != want.Decision || got.Order != want.Order {
 			t.Errorf("%s: got %+v, want %+v", app, got, want)
@@ -87,7 +87,7 @@ func TestAnnotationsChooseThePhase(t *testing.T) {
 			metav1.SetMetaDataAnnotation(&m.ObjectMeta, key, "")
 		}
 		d := deletionOf(m, &clusterv1.Cluster{ObjectMeta: metav1.ObjectMeta{DeletionTimestamp: c.clusterDeleted}}, nil)
-		plan := d.Policy.Plan(lifecycle.DeletionFacts{Machine: d.Machine, PreDrainHooks: d.PreDrainHooks, PreTerminateHooks: d.PreTerminateHooks,
+		plan := d.Policy.Plan(lifecycle.DeletionFacts{Machine: d.Machine, Hooks: d.Hooks,
 			Node: &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a", UID: "1"}}, NodeRead: true}, lifecycle.DeletionState{}, time.Unix(1e9, 0))
 		if plan.Phase != c.want {
 			t.Errorf("%v: got %s, want %s", c.annotations, plan.Phase, c.want)
@@ -96,7 +96,7 @@ func TestAnnotationsChooseThePhase(t *testing.T) {
 }
 
 func TestDelayPhrases(t *testing.T) {
-	pod := func(state drain.State, decision drain.Decision, deleted *metav1.Time) drain.Plan {
+	pod := func(state drain.PodState, decision drain.Decision, deleted *metav1.Time) drain.Plan {
 		return drain.Plan{Pods: []drain.PodPlan{{State: state, Verdict: drain.Verdict{Decision: decision},
 			Object: &corev1.Pod{ObjectMeta: metav1.ObjectMeta{DeletionTimestamp: deleted}}}}}
 	}
@@ -112,9 +112,10 @@ func TestDelayPhrases(t *testing.T) {
 		"skipped, terminates": {pod(drain.StateSkipped, drain.Skip, &metav1.Time{}), nil},
 		"awaited":             {pod(drain.StateAwaited, drain.WaitCompleted, nil), []string{completionPhrase}},
 		"completed":           {pod(drain.StateCompleted, drain.WaitCompleted, nil), nil},
-		"budget":              {blocker(drain.ReasonUnhealthyPods, drain.KindBudget), []string{budgetPhrase}},
+		"budget":              {drain.Plan{Pods: []drain.PodPlan{{State: drain.StateWaiting, Budget: "db", Object: &corev1.Pod{}}}}, []string{budgetPhrase}},
+		"budget, abandoned":   {drain.Plan{Pods: []drain.PodPlan{{State: drain.StateAbandoned, Budget: "db"}}}, nil},
 		"unread budget":       {blocker(drain.ReasonBudgetExhausted, drain.KindPod), []string{budgetPhrase}},
-		"two budgets":         {blocker(drain.ReasonBudgetOverlap, drain.KindBudget), []string{budgetPhrase, failedPhrase}},
+		"two budgets":         {blocker(drain.ReasonBudgetOverlap, drain.KindBudget), []string{failedPhrase}},
 		"webhook":             {blocker(drain.ReasonEvictionFailing, drain.KindPod), []string{failedPhrase}},
 	} {
 		message := delayPhrases(&c.plan)

@@ -93,7 +93,7 @@ func run(ctx context.Context, o options) error {
 	if err != nil {
 		return err
 	}
-	telemetry, err := newTelemetry(mgr.GetEventRecorder("drainkit"), o.registry)
+	telemetry, err := adapter.Telemetry(clusterv1.GroupVersion.WithKind("Machine"), mgr.GetEventRecorder("drainkit"), o.registry)
 	if err != nil {
 		return err
 	}
@@ -110,7 +110,7 @@ func run(ctx context.Context, o options) error {
 	nodes, err := reconciler.New(reconciler.Config{
 		Client:  adapter.New(workload.GetClient(), workload.GetAPIReader()),
 		Cache:   adapter.Cache(workload.GetCache(), drain.KindAttachment),
-		OnEvent: telemetry.onDeletion,
+		OnEvent: telemetry,
 	})
 	if err != nil {
 		return err
@@ -138,7 +138,7 @@ func run(ctx context.Context, o options) error {
 			RateLimiter:        workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](50*time.Millisecond, 10*time.Second),
 			SkipNameValidation: ptr.To(true), // so that a process may call run again
 		}).
-		Complete(reconcile.AsReconciler(mgr.GetClient(), &machineReconciler{client: mgr.GetClient(), nodes: nodes, telemetry: telemetry}))
+		Complete(reconcile.AsReconciler(mgr.GetClient(), &machineReconciler{client: mgr.GetClient(), nodes: nodes}))
 	if err != nil {
 		return err
 	}

@@ -25,8 +25,6 @@ import (
 const (
 	machineFinalizer = "machine.sapcloud.io/machine-controller-manager"
 	nodeFinalizer    = "node.machine.sapcloud.io/machine-controller"
-	// stateAnnotation keeps the phase of a deletion on its Machine.
-	stateAnnotation = "drainkit.io/deletion"
 )
 
 // host reconciles Machines, and is the reconciler.Machines of its own runner.
@@ -54,14 +52,14 @@ func (h *host) syncMachine(ctx context.Context, old *v1alpha1.Machine) (after ti
 }
 
 func (h *host) stepDeletion(ctx context.Context, m *v1alpha1.Machine) (time.Duration, error) {
-	d := reconciler.Deletion{Machine: machineOf(m), State: []byte(m.Annotations[stateAnnotation]), Instance: h.provider.state(m.Spec.ProviderID)}
-	d.Drainer.Policy = preset.MCM(preset.MCMOptions{MachineLabels: m.Labels, Started: m.DeletionTimestamp.Time,
+	d := reconciler.Deletion{Machine: machineOf(m), State: m.Annotations[lifecycle.DeletionAnnotation], Instance: h.provider.state(m.Spec.ProviderID)}
+	d.Drain = preset.MCM(preset.MCMOptions{MachineLabels: m.Labels, Started: m.DeletionTimestamp.Time,
 		DrainTimeout: ptr.Deref(configOf(m).MachineDrainTimeout, metav1.Duration{}).Duration})
 	d.DeleteInstance = func(context.Context) (bool, error) { return h.provider.delete(m) }
 	result, err := h.runner.StepDeletion(ctx, d)
 
 	// The result holds even after an error.
-	metav1.SetMetaDataAnnotation(&m.ObjectMeta, stateAnnotation, string(result.State))
+	metav1.SetMetaDataAnnotation(&m.ObjectMeta, lifecycle.DeletionAnnotation, result.State)
 	op := v1alpha1.LastOperation{Type: v1alpha1.MachineOperationDelete, State: v1alpha1.MachineStateProcessing, Description: result.Plan.Message}
 	if err != nil {
 		op.State, op.Description = v1alpha1.MachineStateFailed, err.Error()
@@ -74,7 +72,7 @@ func (h *host) stepDeletion(ctx context.Context, m *v1alpha1.Machine) (time.Dura
 }
 
 func (h *host) stepCreation(ctx context.Context, m *v1alpha1.Machine) (after time.Duration, err error) {
-	facts := lifecycle.CreationFacts{Started: m.CreationTimestamp.Time}
+	var facts lifecycle.CreationFacts
 	if vm, failure := h.provider.ensure(m); failure != nil {
 		facts.ProviderError = failure.Error()
 	} else {
@@ -93,7 +91,7 @@ func (h *host) stepCreation(ctx context.Context, m *v1alpha1.Machine) (after tim
 
 	phase, op := v1alpha1.MachinePending, v1alpha1.LastOperation{Type: v1alpha1.MachineOperationCreate, State: v1alpha1.MachineStateProcessing, Description: s.Message}
 	switch {
-	case s.Phase == lifecycle.Running:
+	case s.Phase == lifecycle.CreationRunning:
 		phase, op.State = v1alpha1.MachineRunning, v1alpha1.MachineStateSuccessful
 	case s.TimedOut:
 		phase, op.State, op.ErrorCode = v1alpha1.MachineFailed, v1alpha1.MachineStateFailed, string(s.Reason)

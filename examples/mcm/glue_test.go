@@ -121,13 +121,13 @@ func TestAPassThatLearnsNothingWritesNothing(t *testing.T) {
 func TestStateFromALaterReleaseIsKept(t *testing.T) {
 	const state = `{"version":99}`
 	b := newBench(t, func(m *v1alpha1.Machine) {
-		m.DeletionTimestamp, m.Annotations = &metav1.Time{Time: epoch}, map[string]string{stateAnnotation: state}
+		m.DeletionTimestamp, m.Annotations = &metav1.Time{Time: epoch}, map[string]string{lifecycle.DeletionAnnotation: state}
 	})
 	if err := b.sync(); !errors.Is(err, lifecycle.ErrVersion) {
 		t.Fatalf("got %v", err)
 	}
 	m := b.machine()
-	if m.Annotations[stateAnnotation] != state || len(m.Finalizers) != 1 || !strings.Contains(m.Status.LastOperation.Description, "version") {
+	if m.Annotations[lifecycle.DeletionAnnotation] != state || len(m.Finalizers) != 1 || !strings.Contains(m.Status.LastOperation.Description, "version") {
 		t.Errorf("got %+v", m)
 	}
 }

@@ -107,11 +107,10 @@ func TestReadsBypassTheWritersCache(t *testing.T) {
 	if nodes, err := c.Read(t.Context(), drain.Query{Kind: drain.KindNode, Name: "a"}); err != nil || len(nodes) != 0 {
 		t.Errorf("%d nodes, error %v", len(nodes), err)
 	}
-	e := c.Evictor(stale)
-	if _, err := e.Node(t.Context(), "a"); !apierrors.IsNotFound(err) {
+	if _, err := c.Node(t.Context(), "a"); !apierrors.IsNotFound(err) {
 		t.Errorf("live: %v", err)
 	}
-	if _, err := e.Cache().Node(t.Context(), "a"); err != nil || c.Evictor(nil).Cache() != nil {
+	if _, err := adapter.Cache(stale, drain.KindNode).Node(t.Context(), "a"); err != nil {
 		t.Errorf("cached: %v", err)
 	}
 }

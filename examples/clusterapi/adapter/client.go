@@ -10,17 +10,21 @@ import (
 
 	"github.com/drainkit/drainkit/drain"
 	"github.com/drainkit/drainkit/lifecycle/reconciler"
+	"github.com/drainkit/drainkit/taints/evictor"
 )
 
 const owner = client.FieldOwner(drain.FieldManager)
 
-// Client implements drainer.Client and reconciler.Client.
+// Client implements drainer.Client, reconciler.Client and evictor.Client.
 type Client struct {
 	writer client.Client
 	live   client.Reader
 }
 
-var _ reconciler.Client = (*Client)(nil)
+var (
+	_ reconciler.Client = (*Client)(nil)
+	_ evictor.Client    = (*Client)(nil)
+)
 
 // New returns a Client that writes through writer and reads through live, which
 // must use no cache. A manager's GetClient and GetAPIReader are such a pair.

@@ -107,7 +107,7 @@ func TestWritesPinWhatWasRead(t *testing.T) {
 	}
 	replaced := pod.DeepCopy()
 	replaced.UID = "another"
-	if err := c.Evictor(nil).SetPodCondition(ctx, replaced, corev1.PodCondition{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue}); err == nil {
+	if err := c.SetPodCondition(ctx, replaced, corev1.PodCondition{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue}); err == nil {
 		t.Error("the condition of another pod was set")
 	}
 	must(t, c.DeletePod(ctx, pod.Namespace, pod.Name, metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}}))
@@ -124,7 +124,7 @@ func TestTheEvictorRemovesAnIntolerantPod(t *testing.T) {
 	f.WaitReady("goes", 1)
 	f.WaitReady("stays", 1)
 
-	c := connect(t, plane.Config).Evictor(nil)
+	c := connect(t, plane.Config)
 	_, err := evictor.AddTaint(t.Context(), c, a.Name, corev1.Taint{Key: "example.com/broken", Effect: corev1.TaintEffectNoExecute})
 	must(t, err)
 	e, err := evictor.New(evictor.Config{Client: c})

@@ -14,6 +14,7 @@ import (
 
 	"github.com/drainkit/drainkit/drain"
 	"github.com/drainkit/drainkit/drain/drainer"
+	"github.com/drainkit/drainkit/taints/evictor"
 )
 
 const pageSize = 500
@@ -45,10 +46,17 @@ func (c *Client) Read(ctx context.Context, q drain.Query) (objects []runtime.Obj
 	return objects, nil
 }
 
+// Reader is the Config.Cache of any of the three runners.
+type Reader interface {
+	drainer.Reader
+	evictor.Reader
+}
+
 // Cache returns a runner's Config.Cache over a controller-runtime cache. It serves
 // only the given kinds, since asking for any other would start an informer.
 // drain.KindAttachment saves the most, as VolumeAttachments cannot be listed by node.
-func Cache(cache client.Reader, kinds ...drain.Kind) drainer.Reader {
+// An evictor asks for drain.KindNode and drain.KindPod.
+func Cache(cache client.Reader, kinds ...drain.Kind) Reader {
 	return cacheReader{cache, slices.Clone(kinds)}
 }
 

@@ -1,4 +1,4 @@
-package main
+package adapter
 
 import (
 	"errors"
@@ -6,21 +6,23 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/tools/events"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/drainkit/drainkit/drain/drainer"
 	"github.com/drainkit/drainkit/lifecycle"
 	"github.com/drainkit/drainkit/lifecycle/reconciler"
 )
 
-// telemetry turns the runners' events into Kubernetes Events and metrics.
 type telemetry struct {
+	machines                    schema.GroupVersionKind
 	recorder                    events.EventRecorder
 	evictions, blockers, phases *prometheus.CounterVec
 }
 
-func newTelemetry(recorder events.EventRecorder, registry prometheus.Registerer) (*telemetry, error) {
+// Telemetry returns a reconciler.Config.OnEvent that reports deletions as metrics,
+// and as Events on the host's machines, which are of the given kind.
+func Telemetry(machines schema.GroupVersionKind, recorder events.EventRecorder, registry prometheus.Registerer) (func(reconciler.Event), error) {
 	var err error
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		c := prometheus.NewCounterVec(prometheus.CounterOpts{Namespace: "drainkit", Name: name, Help: help}, labels)
@@ -28,12 +30,22 @@ func newTelemetry(recorder events.EventRecorder, registry prometheus.Registerer)
 		return c
 	}
 	t := &telemetry{
+		machines:  machines,
 		recorder:  recorder,
 		evictions: counter("evictions_total", "Evictions, by the server's answer.", "result"),
 		blockers:  counter("blockers_seen_total", "Blockers, counted once in each pass that finds them.", "reason"),
-		phases:    counter("deletion_phases_total", "Phases of Machine deletions that have ended.", "phase", "outcome"),
+		phases:    counter("deletion_phases_total", "Phases of machine deletions that have ended.", "phase", "outcome"),
 	}
-	return t, err
+	return t.onEvent, err
+}
+
+func (t *telemetry) onEvent(e reconciler.Event) {
+	switch e.Kind {
+	case reconciler.Draining:
+		t.onDrain(e.Machine, e.Drain)
+	case reconciler.PhaseEnded:
+		t.onPhase(e)
+	}
 }
 
 func (t *telemetry) onDrain(m lifecycle.Machine, e drainer.Event) {
@@ -50,23 +62,20 @@ func (t *telemetry) onDrain(m lifecycle.Machine, e drainer.Event) {
 	}
 }
 
-func (t *telemetry) onDeletion(e reconciler.Event) {
-	if e.Kind != reconciler.PhaseEnded {
-		return
-	}
+func (t *telemetry) onPhase(e reconciler.Event) {
 	phase, outcome := string(e.Phase.Phase), string(e.Phase.Outcome)
 	t.phases.WithLabelValues(phase, outcome).Inc()
 	switch e.Phase.Outcome {
-	case lifecycle.Completed:
+	case lifecycle.OutcomeCompleted:
 		t.record(e.Machine, corev1.EventTypeNormal, phase+outcome, phase, "Phase "+phase+" is complete")
-	case lifecycle.TimedOut:
+	case lifecycle.OutcomeTimedOut:
 		t.record(e.Machine, corev1.EventTypeWarning, phase+outcome, phase, "Phase "+phase+" timed out, and the deletion goes on")
 	}
 }
 
 func (t *telemetry) record(m lifecycle.Machine, kind, reason, action, note string) {
 	ref := &corev1.ObjectReference{
-		APIVersion: clusterv1.GroupVersion.String(), Kind: "Machine", Namespace: m.Namespace, Name: m.Name, UID: m.UID,
+		APIVersion: t.machines.GroupVersion().String(), Kind: t.machines.Kind, Namespace: m.Namespace, Name: m.Name, UID: m.UID,
 	}
 	// The server refuses a note of over 1,024 bytes.
 	t.recorder.Eventf(ref, nil, kind, reason, action, "%s", strings.ToValidUTF8(note[:min(len(note), 1024)], ""))
