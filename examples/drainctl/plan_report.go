@@ -39,7 +39,7 @@ type planPod struct {
 	Verdict   drain.Decision     `json:"verdict"`
 	Rule      string             `json:"rule"`
 	Reason    string             `json:"reason"`
-	State     drain.PodState        `json:"state"`
+	State     drain.PodState     `json:"state"`
 	Detail    string             `json:"detail"`
 	Order     int32              `json:"order"`
 	Step      int                `json:"step"`

@@ -27,7 +27,9 @@ func (t *trial) observe(kind watch.EventType, old, obj sim.Object) {
 			t.someoneActed()
 		}
 		if obj.Spec.NodeName == worlds.Node {
-			t.stir(t.leaving[obj.UID] && !t.churns(obj))
+			// A plugin that keeps failing preempts the same stuck pod for ever.
+			stuck := kind == watch.Modified && before != nil && before.DeletionTimestamp != nil && sim.Stopped(before)
+			t.stir(t.leaving[obj.UID] && !t.churns(obj) && (!stuck || !t.world.Pressure))
 			for _, pv := range t.VolumesOf(obj) {
 				t.podless[pv.Name] = t.Now
 			}
