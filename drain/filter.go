@@ -24,8 +24,9 @@ type Context struct {
 	Now  time.Time
 	Node *corev1.Node
 	// Snapshot answers lookups, such as the pod's namespace. The runner reads
-	// what a filter looks up and asks it again; "not read" remains only if
-	// the read is not permitted or the host built the Snapshot itself.
+	// what a filter looks up and asks it again; "not read" remains if the
+	// read is not permitted, an optional one such as that of budgets fails,
+	// or the host built the Snapshot itself.
 	Snapshot *Snapshot
 }
 

@@ -10,8 +10,8 @@ import (
 type Outcome string
 
 const (
-	// Drained means that every pod that had to go is gone and its volumes are
-	// detached. Whatever is left behind is listed with a reason.
+	// Drained means that every pod that had to go is gone, and that no volume
+	// is still awaited. Whatever is left behind is listed with a reason.
 	Drained Outcome = "Drained"
 	// Progressing means that something can still move. The blockers of other
 	// pods are listed already.

@@ -2,6 +2,7 @@
 // machine-controller-manager, Karpenter and cluster-autoscaler. Each honours
 // that system's labels, annotations, order and timeouts, and is an ordinary
 // Policy: extend it with [drain.Policy.With], or change its fields.
+// [ClusterAPIDeletion] adds the hooks and timeouts of a Machine's whole deletion.
 //
 // By default a preset departs from its peer where the peer would loop on a
 // DaemonSet pod or evict a CSI provider before its users. The option
