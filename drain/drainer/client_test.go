@@ -59,6 +59,19 @@ func TestNoCallIsRetriedInSilence(t *testing.T) {
 	}
 }
 
+func TestOnlyTheServerCanSayThatANodeIsGone(t *testing.T) {
+	q := drain.Query{Kind: drain.KindNode, Name: worker}
+	if _, err := clientOf(t, http.NotFound).Read(t.Context(), q); err == nil || apierrors.IsNotFound(err) {
+		t.Errorf("a proxy's 404 gave %v", err)
+	}
+	status := apierrors.NewNotFound(corev1.Resource("nodes"), worker).Status()
+	status.APIVersion, status.Kind = "v1", "Status"
+	server := clientOf(t, func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusNotFound, status) })
+	if objects, err := server.Read(t.Context(), q); err != nil || len(objects) > 0 {
+		t.Errorf("the server's 404 gave %v, %v", objects, err)
+	}
+}
+
 func TestEveryWritePinsWhatWasRead(t *testing.T) {
 	node := workerNode()
 	node.ResourceVersion = "7"

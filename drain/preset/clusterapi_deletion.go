@@ -19,8 +19,9 @@ const (
 // from the Machine's annotations and timeouts. nodeDeletionTimeout is the
 // Machine's too, and zero is no limit.
 //
-// DrainTimeout bounds the cordon and the drain phase, each from its own start,
-// so a deletion goes on even if the node's cluster is unreachable.
+// DrainTimeout bounds the cordon and the drain phase, and nodeDeletionTimeout the
+// node's deletion and release, each from its own start. So a deletion goes on
+// even if the node's cluster is unreachable.
 func ClusterAPIDeletion(o ClusterAPIOptions, nodeDeletionTimeout time.Duration) (lifecycle.DeletionPolicy, lifecycle.Hooks, drain.Policy) {
 	var hooks lifecycle.Hooks
 	for _, key := range slices.Sorted(maps.Keys(o.MachineAnnotations)) {
@@ -36,9 +37,10 @@ func ClusterAPIDeletion(o ClusterAPIOptions, nodeDeletionTimeout time.Duration) 
 	draining := lifecycle.PhaseRule{Skip: skipDrain, Timeout: o.DrainTimeout}
 	o.DrainTimeout = 0 // The phase keeps the time.
 	return lifecycle.DeletionPolicy{
-		Cordon:     draining,
-		Drain:      draining,
-		VolumeWait: lifecycle.PhaseRule{Skip: skipVolumes, Timeout: o.VolumeDetachTimeout},
-		DeleteNode: lifecycle.PhaseRule{Timeout: nodeDeletionTimeout},
+		Cordon:           draining,
+		Drain:            draining,
+		VolumeWait:       lifecycle.PhaseRule{Skip: skipVolumes, Timeout: o.VolumeDetachTimeout},
+		DeleteNode:       lifecycle.PhaseRule{Timeout: nodeDeletionTimeout},
+		ReleaseFinalizer: lifecycle.PhaseRule{Timeout: nodeDeletionTimeout},
 	}, hooks, ClusterAPI(o)
 }

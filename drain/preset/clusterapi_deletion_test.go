@@ -11,9 +11,9 @@ import (
 
 func TestClusterAPIDeletionKeepsTimeInThePhases(t *testing.T) {
 	got, _, policy := preset.ClusterAPIDeletion(preset.ClusterAPIOptions{DrainTimeout: time.Hour, VolumeDetachTimeout: time.Minute}, time.Second)
-	hour := lifecycle.PhaseRule{Timeout: time.Hour}
+	hour, second := lifecycle.PhaseRule{Timeout: time.Hour}, lifecycle.PhaseRule{Timeout: time.Second}
 	want := lifecycle.DeletionPolicy{Cordon: hour, Drain: hour,
-		VolumeWait: lifecycle.PhaseRule{Timeout: time.Minute}, DeleteNode: lifecycle.PhaseRule{Timeout: time.Second}}
+		VolumeWait: lifecycle.PhaseRule{Timeout: time.Minute}, DeleteNode: second, ReleaseFinalizer: second}
 	if got != want || policy.Timeout != 0 || policy.Volumes.DetachTimeout != time.Minute {
 		t.Errorf("phases %+v, drain %+v", got, policy)
 	}

@@ -39,6 +39,9 @@ func setDeleting(m *clusterv1.Machine, result reconciler.DeletionResult, err err
 		Type: clusterv1.MachineDeletingCondition, Status: metav1.ConditionTrue, ObservedGeneration: m.Generation,
 		Reason: cmp.Or(deletingReasons[result.Plan.Phase], clusterv1.MachineDeletingInternalErrorReason), Message: message,
 	})
+	if result.Plan.Phase == "" {
+		return // The stored state could not be read.
+	}
 	started := map[lifecycle.Phase]metav1.Time{}
 	for _, p := range result.Plan.State.Phases() {
 		started[p.Phase] = metav1.NewTime(p.Started.Truncate(time.Second))

@@ -46,6 +46,10 @@ func describe(err error, verb, resource, namespace, name string) error {
 	if namespace != "" {
 		call += " in namespace " + namespace
 	}
+	// Callers take NotFound as proof of absence, so a proxy's 404 must not pass for one.
+	if apierrors.IsNotFound(err) && apierrors.IsUnexpectedServerError(err) {
+		return fmt.Errorf("%s: got a 404 that is not the API server's: %s", call, err.Error())
+	}
 	if IsMissingPermission(err) {
 		return fmt.Errorf("missing permission to %s: %w", call, err)
 	}

@@ -115,6 +115,13 @@ func TestReadsBypassTheWritersCache(t *testing.T) {
 	}
 }
 
+func TestAProxysNotFoundIsNoAbsence(t *testing.T) {
+	c := serve(t, true, http.NotFound)
+	if _, err := adapter.New(c, c).Read(t.Context(), drain.Query{Kind: drain.KindNode, Name: "n"}); err == nil || apierrors.IsNotFound(err) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestBadQueries(t *testing.T) {
 	c := fake.NewFakeClient()
 	for _, q := range []drain.Query{{}, {Kind: "Widget"}, {Kind: "Widget", Name: "w"}, {Kind: drain.KindPod, Labels: "a b c"}} {

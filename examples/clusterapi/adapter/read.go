@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
@@ -85,7 +86,11 @@ func get(ctx context.Context, from client.Reader, q drain.Query) ([]runtime.Obje
 	if err != nil {
 		return nil, err
 	}
-	if err := from.Get(ctx, client.ObjectKey{Namespace: q.Namespace, Name: q.Name}, obj); err != nil {
+	err = from.Get(ctx, client.ObjectKey{Namespace: q.Namespace, Name: q.Name}, obj)
+	if apierrors.IsUnexpectedServerError(err) {
+		return nil, err
+	}
+	if err != nil {
 		return nil, client.IgnoreNotFound(err)
 	}
 	return []runtime.Object{obj}, nil

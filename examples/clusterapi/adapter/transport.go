@@ -8,6 +8,8 @@ import (
 	"net/http/httptrace"
 	"sync/atomic"
 	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
 // ErrNoTransport means that the client was built without [Transport].
@@ -58,6 +60,10 @@ func once(ctx context.Context, what string, call func(context.Context) error) er
 	err := call(ctx)
 	if cause := context.Cause(ctx); errors.Is(cause, ErrNoTransport) {
 		err = cause
+	}
+	// The runners take NotFound as proof of absence, so a proxy's 404 must not pass for one.
+	if apierrors.IsNotFound(err) && apierrors.IsUnexpectedServerError(err) {
+		return fmt.Errorf("%s: got a 404 that is not the API server's: %s", what, err.Error())
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", what, err)
