@@ -40,13 +40,18 @@ func mayHaveHugeExponent(text []byte) bool {
 		}
 		if digits >= 4 && (c <= ' ' || c == '"' || c == ',' || c == '}') {
 			before := bytes.TrimRight(text[:i-digits], "+-")
-			if bytes.HasSuffix(before, []byte("e")) || bytes.HasSuffix(before, []byte("E")) {
+			if n := len(before); n > 0 && before[n-1]|0x20 == 'e' && !endsInLetter(bytes.TrimRight(before[:n-1], "0123456789.+-")) {
 				return true
 			}
 		}
 		digits = 0
 	}
 	return false
+}
+
+// endsInLetter keeps names such as node-1234 off the slow path.
+func endsInLetter(text []byte) bool {
+	return len(text) > 0 && 'a' <= text[len(text)-1]|0x20 && text[len(text)-1]|0x20 <= 'z'
 }
 
 // checkExponents takes the quantity field that value is in, if any.
