@@ -6,8 +6,8 @@ import "cmp"
 //
 // The first part gives each admitted pod 3, less 1 if it has finished and 1 if
 // it is terminating, and each unspent unit of the allowance 4. The second
-// counts the volumes still on the node. Verdicts play no part, so no filter
-// can raise it, and it can fall only finitely often.
+// counts the volumes still on the node. No verdict changes the first, and
+// neither is negative, so a new low is reached only finitely often.
 type measure [2]int
 
 func (p *planner) measure() measure {

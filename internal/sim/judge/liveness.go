@@ -38,6 +38,10 @@ func (t *trial) checkLiveness(plan drain.Plan) {
 		t.gaveUp = true
 		t.stir(false)
 	}
+	// Which volumes count depends on verdicts, and G2 speaks of settled ones.
+	if t.flaps() && t.stirred.Before(worlds.Settled) && !t.Now.Before(worlds.Settled) {
+		t.stirred = worlds.Settled
+	}
 	firstTry := slices.ContainsFunc(plan.Actions, func(a drain.Action) bool { return !a.Probe && !t.tried[a.Pod.UID] })
 	// The stall clock runs from the first Step that saw the last change, and
 	// is stored by the one after.
