@@ -136,7 +136,8 @@ func (r *runner) checkRemovals(plan drain.Plan) {
 	}
 	for _, rm := range r.removals {
 		name, verdict := rm.pod.Name, planOf(rm.pod).Verdict
-		if verdict.Decision == drain.Skip || verdict.Decision == drain.Refuse {
+		// A plan that was read after the removal may judge the pod by it.
+		if planOf(rm.pod).Object == rm.pod && (verdict.Decision == drain.Skip || verdict.Decision == drain.Refuse) {
 			t.fail(G5, "pod %s is removed, though its verdict is %s", name, verdict.Decision)
 		}
 		// A pod that went at once may be missing from the plan, and has no verdict then.

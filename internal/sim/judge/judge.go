@@ -107,8 +107,9 @@ type trial struct {
 	// advanced is the last of those that touched a pod that has to go.
 	stirred, advanced time.Time
 	// watchedSince is from when the runner can be held to its stall bound.
-	watchedSince time.Time
-	gaveUp       bool
+	watchedSince   time.Time
+	awaitedVolumes bool
+	gaveUp         bool
 	// tried holds the pods whose removal has failed for another reason than a budget.
 	tried        map[types.UID]bool
 	stepsWatched int
@@ -174,6 +175,10 @@ func (t *trial) drain() {
 		case !ok:
 		case plan.Final(), t.subject.Policy != nil && len(t.removed) > maxRemovals:
 			return
+		case t.Now.Sub(t.advanced) >= restAfter && t.world.Pressure && !t.awaitedVolumes && onlyVolumesRemain(plan):
+			// Churning pods may have kept the wait for volumes from starting until now.
+			t.awaitedVolumes = true
+			t.stir(true)
 		case t.Now.Sub(t.advanced) >= restAfter:
 			t.checkRest(plan)
 			if remedies++; remedies > maxRemedies || !t.applyRemedy(plan) {

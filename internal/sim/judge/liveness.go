@@ -109,6 +109,10 @@ func (t *trial) checkRest(plan drain.Plan) {
 	}
 }
 
+func onlyVolumesRemain(plan drain.Plan) bool {
+	return !slices.ContainsFunc(plan.Pods, func(pod drain.PodPlan) bool { return !pod.State.Stays() })
+}
+
 // isStuck reports whether a pod cannot go, for a reason of its own.
 func (t *trial) isStuck(pod drain.PodPlan) bool {
 	obj := t.current(pod.Object)

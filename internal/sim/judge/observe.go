@@ -7,6 +7,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/drainkit/drainkit/drain"
 	"github.com/drainkit/drainkit/internal/sim"
 	"github.com/drainkit/drainkit/internal/sim/worlds"
 )
@@ -25,6 +26,10 @@ func (t *trial) observe(kind watch.EventType, old, obj sim.Object) {
 		before, _ := old.(*corev1.Pod)
 		if before != nil && sim.Finished(obj) && (!sim.Finished(before) || kind == watch.Deleted) {
 			t.someoneActed()
+		}
+		if kind == watch.Added && len(obj.OwnerReferences) > 0 && obj.OwnerReferences[0].Kind == "Job" {
+			// G4 assumes that a budget's absent pods belong to ReplicaSets or StatefulSets.
+			t.standing = slices.DeleteFunc(t.standing, func(c claim) bool { return c.reason == drain.ReasonBudgetNeverAllows })
 		}
 		if obj.Spec.NodeName == worlds.Node {
 			// A plugin that keeps failing preempts the same stuck pod for ever.
