@@ -71,7 +71,8 @@ func (s *session) apply(ctx context.Context, plan drain.Plan) {
 				if ctx.Err() != nil || !clock.Now().Before(stop) {
 					return
 				}
-				if charged = false; s.flights.depart(action, clock.Now()) {
+				charged = false
+				if s.flights.depart(action, clock.Now()) {
 					err := s.send(ctx, action, false)
 					s.flights.land(result{action, err, clock.Now()}, err != nil && ctx.Err() != nil)
 					charged = err == nil

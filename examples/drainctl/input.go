@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/drainkit/drainkit/internal/kube"
 	"github.com/drainkit/drainkit/internal/snapshotfile"
 )
 
@@ -68,21 +69,10 @@ func readFile(into *snapshotfile.Contents, path string, stdin io.Reader) error {
 	return into.Read(path, file)
 }
 
-// objectsOf picks the objects of one type, such as *corev1.Pod.
-func objectsOf[T runtime.Object](objects []runtime.Object) []T {
-	var picked []T
-	for _, obj := range objects {
-		if typed, ok := obj.(T); ok {
-			picked = append(picked, typed)
-		}
-	}
-	return picked
-}
-
 // findNode looks among objects read from files, and says what they hold instead.
 func findNode(objects []runtime.Object, name string) (*corev1.Node, error) {
 	var names []string
-	for _, node := range objectsOf[*corev1.Node](objects) {
+	for _, node := range kube.OfType[*corev1.Node](objects) {
 		if node.Name == name {
 			return node, nil
 		}

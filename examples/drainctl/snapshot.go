@@ -12,6 +12,7 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 
 	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/internal/kube"
 	"github.com/drainkit/drainkit/internal/snapshotfile"
 )
 
@@ -48,7 +49,7 @@ func (c savedCluster) absentKinds(policy drain.Policy) []drain.Kind {
 // warnOfBareBudgets explains a surprise with manifests, which have a spec alone.
 func (c savedCluster) warnOfBareBudgets(w io.Writer) {
 	var bare []drain.Ref
-	for _, budget := range objectsOf[*policyv1.PodDisruptionBudget](c.Objects) {
+	for _, budget := range kube.OfType[*policyv1.PodDisruptionBudget](c.Objects) {
 		if reflect.ValueOf(budget.Status).IsZero() {
 			bare = append(bare, drain.RefTo(budget))
 		}
