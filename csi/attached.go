@@ -9,6 +9,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/drainkit/drainkit/internal/podinfo"
 )
 
 // Attachment is a volume still to be unmounted or detached from a node.
@@ -50,7 +52,7 @@ func Attached(node *corev1.Node, attachments []*storagev1.VolumeAttachment, leav
 		if len(list) == 0 {
 			break
 		}
-		if pod == nil || finished(pod) {
+		if pod == nil || podinfo.Finished(pod) {
 			continue
 		}
 		for _, use := range Uses(pod, catalog) {

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/drainkit/drainkit/csi"
-	"github.com/drainkit/drainkit/internal/controlplane"
+	"github.com/drainkit/drainkit/internal/testing/controlplane"
 )
 
 func pointers[T any](items []T) []*T {

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/drainkit/drainkit/internal/podinfo"
 )
 
 // Deadlock is a node plugin that cannot start until terminating pods free their
@@ -59,7 +61,7 @@ func (s NodeState) mayDeadlock() bool {
 	var victim, plugin bool
 	for _, pod := range s.Pods {
 		if pod != nil {
-			victim = victim || terminating(pod) && pod.Spec.NodeName == s.Node.Name
+			victim = victim || podinfo.Terminating(pod) && pod.Spec.NodeName == s.Node.Name
 			plugin = plugin || waitsFor(pod, s.Node) && len(s.Providers.Serves(pod)) > 0
 		}
 	}
@@ -68,11 +70,11 @@ func (s NodeState) mayDeadlock() bool {
 
 func (r *room) deadlock(plugin *tenant, absent []Service) (Deadlock, bool) {
 	missing := r.missing(plugin, leavesWithout(absent))
-	fitsWithoutStuck := len(r.missing(plugin, func(t *tenant) bool { return terminating(t.pod) })) == 0
+	fitsWithoutStuck := len(r.missing(plugin, func(t *tenant) bool { return podinfo.Terminating(t.pod) })) == 0
 	d := Deadlock{Plugin: plugin.pod, Missing: missing.list()}
 	confirmed := false
 	for _, t := range r.bound {
-		if !terminating(t.pod) || !t.mayNeed(absent) {
+		if !podinfo.Terminating(t.pod) || !t.mayNeed(absent) {
 			continue
 		}
 		if fitsWithoutStuck && t.requests.overlaps(missing) || r.barsPreemption(t.pod, plugin.pod) {
@@ -89,15 +91,14 @@ func (r *room) deadlock(plugin *tenant, absent []Service) (Deadlock, bool) {
 
 // mayLeaveWithout is leavesWithout, giving pods the benefit of the doubt.
 func mayLeaveWithout(absent []Service) func(*tenant) bool {
-	return func(t *tenant) bool { return terminating(t.pod) && !t.needs(absent) }
+	return func(t *tenant) bool { return podinfo.Terminating(t.pod) && !t.needs(absent) }
 }
 
 // barsPreemption mirrors the scheduler, which lets a nominated pod preempt no
 // further while a less important pod that it preempted is terminating on the node.
 func (r *room) barsPreemption(victim, plugin *corev1.Pod) bool {
-	c := condition(victim, corev1.DisruptionTarget)
-	return plugin.Status.NominatedNodeName == r.node.Name && priority(victim) < priority(plugin) &&
-		c.Status == corev1.ConditionTrue && c.Reason == corev1.PodReasonPreemptionByScheduler
+	return plugin.Status.NominatedNodeName == r.node.Name && podinfo.Priority(victim) < podinfo.Priority(plugin) &&
+		podinfo.Preempted(victim)
 }
 
 func podNames(pods ...*corev1.Pod) string {

@@ -6,6 +6,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
+
+	"github.com/drainkit/drainkit/internal/podinfo"
 )
 
 // Forecast is what the default scheduler would do to place a plugin on the node.
@@ -42,7 +44,7 @@ func (s NodeState) Forecast(plugin *corev1.Pod, rise corev1.ResourceList) Foreca
 	}
 	_, absent := r.stalled(r.awaited(next))
 	preempted := r.preempt(next, absent, budgets)
-	leaving := func(t *tenant) bool { return terminating(t.pod) || preempted[t] }
+	leaving := func(t *tenant) bool { return podinfo.Terminating(t.pod) || preempted[t] }
 	missing := r.missing(next, func(t *tenant) bool { return leaving(t) && !t.mayNeed(absent) })
 	fitsWithoutStuck := len(r.missing(next, leaving)) == 0
 	for _, t := range r.bound {
@@ -66,7 +68,7 @@ func (r *room) preempt(plugin *tenant, absent []Service, budgets []*budget) map[
 	var lower []*tenant
 	out := map[*tenant]bool{}
 	for _, t := range r.bound {
-		if priority(t.pod) < priority(plugin.pod) {
+		if podinfo.Priority(t.pod) < podinfo.Priority(plugin.pod) {
 			lower, out[t] = append(lower, t), true
 		}
 	}
@@ -76,7 +78,7 @@ func (r *room) preempt(plugin *tenant, absent []Service, budgets []*budget) map[
 	}
 	slices.SortStableFunc(lower, func(a, b *tenant) int {
 		return cmp.Or(
-			cmp.Compare(priority(b.pod), priority(a.pod)),
+			cmp.Compare(podinfo.Priority(b.pod), podinfo.Priority(a.pod)),
 			compareStart(a.pod, b.pod),
 			falseFirst(a.mayNeed(absent), b.mayNeed(absent)),
 		)

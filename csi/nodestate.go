@@ -5,6 +5,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+
+	"github.com/drainkit/drainkit/internal/podinfo"
 )
 
 // NodeState is what the preemption decisions know about one node.
@@ -58,7 +60,7 @@ func (s NodeState) room(except *corev1.Pod) *room {
 	r := &room{node: s.Node, allocatable: amountsOf(s.Node.Status.Allocatable)}
 	var pods []*corev1.Pod
 	for _, pod := range s.Pods {
-		if pod == nil || finished(pod) || except != nil && comparePods(pod, except) == 0 {
+		if pod == nil || podinfo.Finished(pod) || except != nil && comparePods(pod, except) == 0 {
 			continue
 		}
 		if pod.Spec.NodeName == s.Node.Name || waitsFor(pod, s.Node) {
@@ -85,7 +87,7 @@ func (s NodeState) room(except *corev1.Pod) *room {
 func (r *room) missing(plugin *tenant, gone func(*tenant) bool) amounts {
 	holders := slices.DeleteFunc(slices.Clone(r.bound), gone)
 	for _, t := range r.waiting {
-		if t != plugin && t.pod.Status.NominatedNodeName == r.node.Name && priority(t.pod) >= priority(plugin.pod) {
+		if t != plugin && t.pod.Status.NominatedNodeName == r.node.Name && podinfo.Priority(t.pod) >= podinfo.Priority(plugin.pod) {
 			holders = append(holders, t)
 		}
 	}
@@ -104,7 +106,7 @@ func (r *room) missing(plugin *tenant, gone func(*tenant) bool) amounts {
 
 // served reports whether the node has a plugin for the driver that is not on its way out.
 func (r *room) served(driver string) bool {
-	return slices.ContainsFunc(r.bound, func(t *tenant) bool { return !terminating(t.pod) && t.mounts(driver) })
+	return slices.ContainsFunc(r.bound, func(t *tenant) bool { return !podinfo.Terminating(t.pod) && t.mounts(driver) })
 }
 
 func (t *tenant) mounts(driver string) bool {
@@ -138,19 +140,19 @@ func (r *room) stalled(alsoAbsent []Service) (plugins []*tenant, absent []Servic
 
 // leavesWithout matches the terminating pods that free their room by themselves.
 func leavesWithout(absent []Service) func(*tenant) bool {
-	return func(t *tenant) bool { return terminating(t.pod) && !t.mayNeed(absent) }
+	return func(t *tenant) bool { return podinfo.Terminating(t.pod) && !t.mayNeed(absent) }
 }
 
 // waitsFor reports whether the scheduler has nominated the pod to the node, or
 // has failed to place a pod that can go nowhere else.
 func waitsFor(pod *corev1.Pod, node *corev1.Node) bool {
-	if pod.Spec.NodeName != "" || terminating(pod) || finished(pod) {
+	if pod.Spec.NodeName != "" || podinfo.Terminating(pod) || podinfo.Finished(pod) {
 		return false
 	}
 	if nominated := pod.Status.NominatedNodeName; nominated != "" {
 		return nominated == node.Name
 	}
-	return pinnedTo(pod, node) && condition(pod, corev1.PodScheduled).Reason == corev1.PodReasonUnschedulable
+	return pinnedTo(pod, node) && podinfo.Condition(pod, corev1.PodScheduled).Reason == corev1.PodReasonUnschedulable
 }
 
 // pinnedTo recognises the affinity of a DaemonSet's pod, and pinning by hostname.

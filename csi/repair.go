@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/drainkit/drainkit/internal/nodeinfo"
 )
 
 // RepairOptions widens what a repair may do. The zero value only evicts.
@@ -44,7 +46,7 @@ func (s NodeState) Repair(d Deadlock, options RepairOptions) Remedy {
 		return Remedy{Outcome: Obsolete}
 	case d.Suspected:
 		return Remedy{Outcome: Unconfirmed, Missing: d.Missing}
-	case !r.nodeReady():
+	case nodeinfo.Down(r.node):
 		return Remedy{Outcome: NodeNotReady, Missing: d.Missing}
 	}
 

@@ -7,6 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/drainkit/drainkit/internal/pdb"
+	"github.com/drainkit/drainkit/internal/podinfo"
 )
 
 // searchSteps bounds each search, since covering several resources at once is NP-hard.
@@ -22,8 +25,8 @@ type candidate struct {
 // recreate, and last of all the forced deletes.
 func compareHarm(a, b candidate) int {
 	return cmp.Or(
-		falseFirst(terminating(a.pod), terminating(b.pod)),
-		cmp.Compare(priority(a.pod), priority(b.pod)),
+		falseFirst(podinfo.Terminating(a.pod), podinfo.Terminating(b.pod)),
+		cmp.Compare(podinfo.Priority(a.pod), podinfo.Priority(b.pod)),
 		falseFirst(metav1.GetControllerOfNoCopy(a.pod) == nil, metav1.GetControllerOfNoCopy(b.pod) == nil),
 	)
 }
@@ -89,7 +92,7 @@ func newSearch(missing amounts, candidates []candidate) *search {
 	for i, c := range candidates {
 		if _, ok := index[c.spends]; !ok {
 			index[c.spends] = len(s.left[byBudget])
-			s.left[byBudget] = append(s.left[byBudget], c.spends.allowed())
+			s.left[byBudget] = append(s.left[byBudget], pdb.Room(c.spends.PodDisruptionBudget))
 		}
 		if i == 0 || compareHarm(candidates[i-1], c) != 0 {
 			s.left[byTier] = append(s.left[byTier], unlimited)

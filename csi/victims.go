@@ -4,7 +4,10 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/drainkit/drainkit/internal/nodeinfo"
+	"github.com/drainkit/drainkit/internal/pdb"
+	"github.com/drainkit/drainkit/internal/podinfo"
 )
 
 // SafeVictims chooses pods whose eviction makes room for plugin and needs no
@@ -35,7 +38,7 @@ func (r *room) prevent(plugin *tenant, budgets []*budget) Remedy {
 	if len(missing) == 0 {
 		return r.enoughRoom(plugin)
 	}
-	if !r.nodeReady() {
+	if nodeinfo.Down(r.node) {
 		return Remedy{Outcome: NodeNotReady, Missing: missing.list()}
 	}
 	candidates, spared := r.evictable(plugin, missing, budgets)
@@ -49,16 +52,10 @@ func (r *room) enoughRoom(plugin *tenant) Remedy {
 	return Remedy{Outcome: Freeing}
 }
 
-func (r *room) nodeReady() bool {
-	return !slices.ContainsFunc(r.node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue
-	})
-}
-
 // evictable divides the running pods that hold something missing into safe and spared.
 func (r *room) evictable(plugin *tenant, missing amounts, budgets []*budget) (safe []candidate, spared []Spared) {
 	for _, t := range r.bound {
-		if terminating(t.pod) || !t.requests.overlaps(missing) {
+		if podinfo.Terminating(t.pod) || !t.requests.overlaps(missing) {
 			continue
 		}
 		if reason := r.unsafe(t, plugin); reason != "" {
@@ -74,14 +71,12 @@ func (r *room) evictable(plugin *tenant, missing amounts, budgets []*budget) (sa
 
 // unsafe is empty for a safe victim.
 func (r *room) unsafe(t, plugin *tenant) Reason {
-	_, mirror := t.pod.Annotations[corev1.MirrorPodAnnotationKey]
-	owner := metav1.GetControllerOfNoCopy(t.pod)
 	switch {
 	case len(t.services) > 0:
 		return IsProvider
-	case priority(t.pod) >= priority(plugin.pod):
+	case podinfo.Priority(t.pod) >= podinfo.Priority(plugin.pod):
 		return PriorityTooHigh
-	case mirror, owner != nil && owner.Kind == "DaemonSet":
+	case podinfo.Mirror(t.pod), podinfo.DaemonSet(t.pod) != nil:
 		return ComesBack
 	case slices.ContainsFunc(t.uses, func(use Use) bool { return use.Driver != "" && !r.working(use.Driver) }):
 		return NeedsAbsentDriver
@@ -94,8 +89,8 @@ func (r *room) unsafe(t, plugin *tenant) Reason {
 // working asks more than served: the plugin could unmount a volume now.
 func (r *room) working(driver string) bool {
 	return slices.ContainsFunc(r.bound, func(t *tenant) bool {
-		return t.mounts(driver) && !terminating(t.pod) && t.pod.Status.Phase == corev1.PodRunning &&
-			condition(t.pod, corev1.PodReady).Status != corev1.ConditionFalse
+		return t.mounts(driver) && !podinfo.Terminating(t.pod) && t.pod.Status.Phase == corev1.PodRunning &&
+			podinfo.Condition(t.pod, corev1.PodReady).Status != corev1.ConditionFalse
 	})
 }
 
@@ -104,7 +99,7 @@ func remedy(missing amounts, candidates []candidate, spared []Spared) Remedy {
 	chosen, outcome := choose(missing, candidates)
 	result := Remedy{Outcome: outcome, Missing: missing.list()}
 	for _, pod := range sortedPods(chosen) {
-		if terminating(pod) {
+		if podinfo.Terminating(pod) {
 			result.ForceDelete = append(result.ForceDelete, pod)
 		} else {
 			result.Evict = append(result.Evict, pod)
@@ -119,7 +114,7 @@ func remedy(missing amounts, candidates []candidate, spared []Spared) Remedy {
 	}
 	result.Spared = slices.Clone(spared)
 	for _, c := range candidates {
-		if c.spends != nil && under[c.spends] > c.spends.allowed() {
+		if c.spends != nil && under[c.spends] > pdb.Room(c.spends.PodDisruptionBudget) {
 			result.Spared = append(result.Spared, Spared{c.pod, BudgetLimits})
 		}
 	}

@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/drainkit/drainkit/internal/nodeinfo"
 )
 
 // CrossCheck says how a provider is tested before it is believed. One that looks
@@ -53,7 +55,7 @@ func witnesses(node *corev1.Node, all []*corev1.Node) []*corev1.Node {
 	var picked []*corev1.Node
 	best := 0
 	for _, other := range all {
-		if other.Name == node.Name || !isReady(other) || isKept(other) || other.DeletionTimestamp != nil {
+		if other.Name == node.Name || !nodeinfo.Ready(other) || isKept(other) || other.DeletionTimestamp != nil {
 			continue
 		}
 		switch score := likeness(node, other); {

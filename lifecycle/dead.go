@@ -7,6 +7,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/drainkit/drainkit/internal/nodeinfo"
 )
 
 // DeadNodePolicy decides about nodes that are not Ready. The zero value deletes
@@ -50,7 +52,7 @@ func (p DeadNodePolicy) Validate() error {
 // deleted or tainted, whatever the provider says.
 func (p DeadNodePolicy) Decide(node *corev1.Node, facts Facts, now time.Time) Decision {
 	switch {
-	case isReady(node):
+	case nodeinfo.Ready(node):
 		return untaint(node, decide(NoAction, ReasonReady, "the node is Ready"))
 	case isKept(node):
 		return optedOut()
@@ -116,7 +118,7 @@ func (p DeadNodePolicy) guard(node *corev1.Node, facts Facts, now time.Time, fat
 	case len(facts.Nodes) == 0:
 		return needNodes(), true
 	}
-	if d, holds := p.Brake.check(node, facts.Nodes, "are not Ready", func(n *corev1.Node) bool { return !isReady(n) }); holds {
+	if d, holds := p.Brake.check(node, facts.Nodes, "are not Ready", func(n *corev1.Node) bool { return !nodeinfo.Ready(n) }); holds {
 		return d, true
 	}
 	return p.crossCheck(node, facts)

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/drainkit/drainkit/internal/nodeinfo"
 )
 
 // PhaseRule tunes one phase. The zero PhaseRule runs it for as long as it takes.
@@ -136,7 +138,7 @@ func (s DeletionState) owns(m Machine, node *corev1.Node) bool {
 	case node.UID == s.s.NodeUID || node.UID == m.NodeUID:
 		return true
 	case m.identifies(node):
-		return !removed || !isReady(node)
+		return !removed || !nodeinfo.Ready(node)
 	}
 	return s.s.NodeUID == "" && !removed
 }
@@ -173,7 +175,7 @@ func (plan *DeletionPlan) assess(facts DeletionFacts) Outcome {
 			return OutcomeSkipped
 		}
 		return plan.act("releasing node " + node.Name)
-	case plan.State.s.InstanceGone && isReady(node):
+	case plan.State.s.InstanceGone && nodeinfo.Ready(node):
 		// Either the node's status lags, or the provider looks in the wrong place.
 		plan.Message = "the provider calls the instance gone while node " + node.Name + " is Ready; waiting until they agree"
 		return ""

@@ -7,6 +7,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/drainkit/drainkit/internal/nodeinfo"
 )
 
 // InstanceState is what a provider says of the VM or server under a node. Any
@@ -106,18 +108,8 @@ func (f Facts) machinesOf(node *corev1.Node) (matches, collisions []Machine) {
 // readiness returns whether a node is Ready, and since when it is or is not. A
 // node that never reported has not been Ready since its creation.
 func readiness(node *corev1.Node) (ready bool, since time.Time) {
-	since = node.CreationTimestamp.Time
-	for _, c := range node.Status.Conditions {
-		if c.Type == corev1.NodeReady {
-			return c.Status == corev1.ConditionTrue, cmp.Or(c.LastTransitionTime.UTC(), c.LastHeartbeatTime.UTC(), since)
-		}
-	}
-	return false, since
-}
-
-func isReady(node *corev1.Node) bool {
-	ready, _ := readiness(node)
-	return ready
+	c := nodeinfo.Readiness(node)
+	return nodeinfo.Ready(node), cmp.Or(c.LastTransitionTime.UTC(), c.LastHeartbeatTime.UTC(), node.CreationTimestamp.Time)
 }
 
 func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }

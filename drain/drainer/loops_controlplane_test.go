@@ -14,7 +14,7 @@ import (
 
 	"github.com/drainkit/drainkit/drain"
 	"github.com/drainkit/drainkit/drain/drainer"
-	cp "github.com/drainkit/drainkit/internal/controlplane"
+	cp "github.com/drainkit/drainkit/internal/testing/controlplane"
 )
 
 func TestFailingDaemonSetPodsAreNeverEvicted(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/internal/pdb"
 )
 
 type budget struct {
@@ -27,11 +28,7 @@ func (c *checker) drawOnBudgets(n *node, pod *drain.PodPlan) {
 	for _, object := range objects {
 		b := c.budgets[object]
 		if b == nil {
-			b = &budget{}
-			// The server refuses evictions while the status lags.
-			if object.Status.ObservedGeneration >= object.Generation {
-				b.allowed = object.Status.DisruptionsAllowed
-			}
+			b = &budget{allowed: int32(pdb.Room(object))}
 			c.budgets[object] = b
 		}
 		i := slices.IndexFunc(n.draws, func(d draw) bool { return d.budget == b })

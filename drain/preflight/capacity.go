@@ -10,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/internal/nodeinfo"
+	"github.com/drainkit/drainkit/internal/podinfo"
 	"github.com/drainkit/drainkit/taints"
 )
 
@@ -58,9 +60,7 @@ func (n *node) displace(pod *corev1.Pod) {
 }
 
 func (n *node) takesPods() bool {
-	return !n.Cordoned && !n.Draining && !slices.ContainsFunc(n.object.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue
-	})
+	return !n.Cordoned && !n.Draining && !nodeinfo.Down(n.object)
 }
 
 func newRoom(c *checker) *room {
@@ -79,7 +79,7 @@ func newRoom(c *checker) *room {
 func (r *room) measure(n *node) {
 	requests, toPlace := r.dimensions.zero(), n.displaced
 	for _, pod := range n.pods {
-		if finished(pod) || pod.DeletionTimestamp != nil {
+		if podinfo.Finished(pod) || pod.DeletionTimestamp != nil {
 			continue
 		}
 		r.dimensions.requests(requests, pod)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/drainkit/drainkit/csi"
 	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/internal/podinfo"
 )
 
 // Options say what to check. The zero Options check every node under the zero Policy.
@@ -161,7 +162,7 @@ func (c *checker) plan(n *node) error {
 	for i := range plan.Pods {
 		if pod := &plan.Pods[i]; !pod.State.Stays() {
 			n.Pods++
-			if pod.Verdict.Decision != drain.WaitCompleted && !finished(pod.Object) {
+			if pod.Verdict.Decision != drain.WaitCompleted && !podinfo.Finished(pod.Object) {
 				c.drawOnBudgets(n, pod)
 				n.displace(pod.Object)
 			}
@@ -213,8 +214,4 @@ func (c *checker) finish() Report {
 		r.Unread = sets.List(c.unread)
 	}
 	return r
-}
-
-func finished(pod *corev1.Pod) bool {
-	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/drainkit/drainkit/csi"
 	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/internal/podinfo"
 )
 
 // dependency is a service that drains need, with its Ready backends.
@@ -30,7 +31,7 @@ func (d *dependency) add(n *node, pod *corev1.Pod) {
 func (c *checker) findProviders(n *node) {
 	for _, pod := range n.pods {
 		for _, s := range c.Policy.Volumes.Providers.Serves(pod) {
-			if s.Role == csi.NodePlugin || !serving(pod) {
+			if s.Role == csi.NodePlugin || !podinfo.Serving(pod) {
 				continue
 			}
 			if c.services[s] == nil {
@@ -68,10 +69,4 @@ func (c *checker) warnOfLastBackends() {
 			}
 		}
 	}
-}
-
-func serving(pod *corev1.Pod) bool {
-	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
 }

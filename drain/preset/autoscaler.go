@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/internal/podinfo"
 	"github.com/drainkit/drainkit/taints"
 )
 
@@ -107,7 +108,7 @@ func (o ClusterAutoscalerOptions) missingController(pod *corev1.Pod, ctx drain.C
 }
 
 func (o ClusterAutoscalerOptions) daemonSets(pod *corev1.Pod, _ drain.Context) drain.Verdict {
-	if daemonSetOf(pod) == nil && pod.Annotations[autoscalerDaemonSetPod] != "true" {
+	if podinfo.DaemonSet(pod) == nil && pod.Annotations[autoscalerDaemonSetPod] != "true" {
 		return drain.Verdict{}
 	}
 	switch enabled := pod.Annotations[autoscalerEvictDaemon]; {

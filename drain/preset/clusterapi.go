@@ -9,6 +9,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/internal/nodeinfo"
+	"github.com/drainkit/drainkit/internal/podinfo"
 )
 
 const (
@@ -62,7 +64,7 @@ func ClusterAPI(o ClusterAPIOptions) drain.Policy {
 
 func whileUnreachable(filter drain.PodFilter) drain.PodFilter {
 	return drain.PodFilterFunc(func(pod *corev1.Pod, ctx drain.Context) drain.Verdict {
-		if c := nodeCondition(ctx.Node, corev1.NodeReady); c != nil && c.Status == corev1.ConditionUnknown {
+		if nodeinfo.Silent(ctx.Node) {
 			return filter.Filter(pod, ctx)
 		}
 		return drain.Verdict{}
@@ -71,8 +73,8 @@ func whileUnreachable(filter drain.PodFilter) drain.PodFilter {
 
 // skipRunningDaemonSetPods looks for the owner in apps/v1, whatever its group.
 func skipRunningDaemonSetPods(pod *corev1.Pod, ctx drain.Context) drain.Verdict {
-	owner := daemonSetOf(pod)
-	if owner == nil || finished(pod) || missing(ctx, drain.KindDaemonSet, pod.Namespace, owner.Name) {
+	owner := podinfo.DaemonSet(pod)
+	if owner == nil || podinfo.Finished(pod) || missing(ctx, drain.KindDaemonSet, pod.Namespace, owner.Name) {
 		return drain.Verdict{}
 	}
 	return skip(drain.RuleDaemonSet, "DaemonSet "+owner.Name+" would put it back")

@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/internal/podinfo"
 	"github.com/drainkit/drainkit/taints"
 )
 
@@ -49,7 +50,7 @@ func Karpenter(o KarpenterOptions) drain.Policy {
 
 func karpenterVerdict(pod *corev1.Pod, taint corev1.Taint, now time.Time) drain.Verdict {
 	switch {
-	case finished(pod):
+	case podinfo.Finished(pod):
 		return skip(drain.RuleFinished, "it has finished")
 	case ownedBy(pod, "v1", drain.KindNode):
 		return skip(drain.RuleMirror, "it belongs to the node")

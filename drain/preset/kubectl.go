@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/internal/podinfo"
 )
 
 // KubectlOptions are the flags of kubectl drain. The zero value is no flag.
@@ -64,9 +65,9 @@ func skipWholeSecondsPast(limit time.Duration) drain.PodFilter {
 }
 
 func (o KubectlOptions) daemonSets(pod *corev1.Pod, ctx drain.Context) drain.Verdict {
-	owner := daemonSetOf(pod)
+	owner := podinfo.DaemonSet(pod)
 	switch {
-	case owner == nil || owner.APIVersion != appsV1 || finished(pod):
+	case owner == nil || owner.APIVersion != appsV1 || podinfo.Finished(pod):
 		return drain.Verdict{}
 	case missing(ctx, drain.KindDaemonSet, pod.Namespace, owner.Name):
 		if o.Force {

@@ -9,6 +9,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/internal/nodeinfo"
+	"github.com/drainkit/drainkit/internal/podinfo"
 )
 
 // MCMOptions describe the Machine whose node is drained. A zero duration is
@@ -58,18 +60,18 @@ func MCM(o MCMOptions) drain.Policy {
 }
 
 func skipAllDaemonSetPods(pod *corev1.Pod, _ drain.Context) drain.Verdict {
-	if owner := daemonSetOf(pod); owner != nil {
+	if owner := podinfo.DaemonSet(pod); owner != nil {
 		return skip(drain.RuleDaemonSet, "it belongs to DaemonSet "+owner.Name)
 	}
 	return drain.Verdict{}
 }
 
 func unhealthySince(node *corev1.Node) (since time.Time, unhealthy bool) {
-	if c := nodeCondition(node, corev1.NodeReady); c != nil && c.Status != corev1.ConditionTrue {
-		since, unhealthy = c.LastTransitionTime.Time, true
+	if nodeinfo.Down(node) {
+		since, unhealthy = nodeinfo.Readiness(node).LastTransitionTime.Time, true
 	}
-	c := nodeCondition(node, "ReadonlyFilesystem")
-	if c != nil && c.Status != corev1.ConditionFalse && (!unhealthy || c.LastTransitionTime.Time.Before(since)) {
+	c := nodeinfo.Condition(node, "ReadonlyFilesystem")
+	if c.Type != "" && c.Status != corev1.ConditionFalse && (!unhealthy || c.LastTransitionTime.Time.Before(since)) {
 		return c.LastTransitionTime.Time, true
 	}
 	return since, unhealthy

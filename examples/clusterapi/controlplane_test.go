@@ -12,7 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
-	cp "github.com/drainkit/drainkit/internal/controlplane"
+	cp "github.com/drainkit/drainkit/internal/testing/controlplane"
 	"github.com/drainkit/drainkit/lifecycle"
 )
 

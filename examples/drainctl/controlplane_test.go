@@ -6,7 +6,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/drainkit/drainkit/internal/controlplane"
+	"github.com/drainkit/drainkit/internal/testing/controlplane"
 )
 
 var sharedPlane *controlplane.Plane

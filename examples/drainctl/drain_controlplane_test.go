@@ -12,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	cp "github.com/drainkit/drainkit/internal/controlplane"
+	cp "github.com/drainkit/drainkit/internal/testing/controlplane"
 )
 
 // liveNode is a node on the real control plane, and a user with the published permissions.

@@ -16,6 +16,7 @@ import (
 
 	"github.com/drainkit/drainkit/csi"
 	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/internal/podinfo"
 )
 
 // policyFlags are the flags that make a drain.Policy.
@@ -110,8 +111,7 @@ func (f *policyFlags) filters() ([]drain.PodFilter, error) {
 // daemonSetPod never evicts. Without the flag it refuses, as kubectl does.
 func (f *policyFlags) daemonSetPod(pod *corev1.Pod, ctx drain.Context) drain.Verdict {
 	v := drain.SkipDaemonSetPods().Filter(pod, ctx)
-	finished := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-	if v.Decision == drain.Skip && !f.ignoreDaemonSets && !finished {
+	if v.Decision == drain.Skip && !f.ignoreDaemonSets && !podinfo.Finished(pod) {
 		v.Decision, v.Remedy = drain.Refuse, "Pass --ignore-daemonsets to leave DaemonSet pods where they are."
 	}
 	return v

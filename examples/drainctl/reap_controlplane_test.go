@@ -19,7 +19,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/drainkit/drainkit/internal/controlplane"
+	"github.com/drainkit/drainkit/internal/testing/controlplane"
 	"github.com/drainkit/drainkit/lifecycle"
 )
 

@@ -20,7 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 
-	cp "github.com/drainkit/drainkit/internal/controlplane"
+	cp "github.com/drainkit/drainkit/internal/testing/controlplane"
 	"github.com/drainkit/drainkit/lifecycle"
 )
 

@@ -15,8 +15,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
-	cp "github.com/drainkit/drainkit/internal/controlplane"
 	"github.com/drainkit/drainkit/internal/kube"
+	cp "github.com/drainkit/drainkit/internal/testing/controlplane"
 )
 
 // answer is all of a reply that a client can act on.

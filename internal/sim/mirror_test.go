@@ -14,9 +14,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	cp "github.com/drainkit/drainkit/internal/controlplane"
 	"github.com/drainkit/drainkit/internal/kube"
 	"github.com/drainkit/drainkit/internal/sim"
+	cp "github.com/drainkit/drainkit/internal/testing/controlplane"
 )
 
 var plane *cp.Plane

@@ -15,8 +15,8 @@ import (
 
 	"github.com/drainkit/drainkit/drain"
 	"github.com/drainkit/drainkit/drain/drainer"
-	cp "github.com/drainkit/drainkit/internal/controlplane"
 	"github.com/drainkit/drainkit/internal/sim/judge"
+	cp "github.com/drainkit/drainkit/internal/testing/controlplane"
 )
 
 // drainUntilSettled steps until the drain ends, or is Blocked for two seconds,

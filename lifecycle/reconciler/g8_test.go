@@ -11,7 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/drainkit/drainkit/internal/sim/nodesim"
+	"github.com/drainkit/drainkit/internal/testing/nodesim"
 	"github.com/drainkit/drainkit/lifecycle"
 	"github.com/drainkit/drainkit/lifecycle/reconciler"
 )

@@ -12,6 +12,7 @@ import (
 	"github.com/drainkit/drainkit/drain"
 	"github.com/drainkit/drainkit/drain/drainer"
 	"github.com/drainkit/drainkit/internal/kube"
+	"github.com/drainkit/drainkit/internal/nodeinfo"
 	"github.com/drainkit/drainkit/lifecycle"
 )
 
@@ -131,13 +132,10 @@ func (r *Reconciler) askProvider(ctx context.Context, node *corev1.Node) lifecyc
 			r.config.OnEvent(Event{Kind: InstanceUnknown, Node: node.Name, Err: err})
 		}
 	}
-	ready := slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	})
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
-	case !ready || state == lifecycle.InstanceRunning:
+	case !nodeinfo.Ready(node) || state == lifecycle.InstanceRunning:
 		delete(r.denied, node.Name)
 	case state == lifecycle.InstanceGone || state == lifecycle.InstanceStopped:
 		r.denied[node.Name] = state

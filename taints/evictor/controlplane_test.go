@@ -17,7 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/drainkit/drainkit/internal/controlplane"
+	"github.com/drainkit/drainkit/internal/testing/controlplane"
 	"github.com/drainkit/drainkit/taints"
 	"github.com/drainkit/drainkit/taints/evictor"
 )

@@ -12,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/drainkit/drainkit/internal/sim/taintsim"
+	"github.com/drainkit/drainkit/internal/testing/taintsim"
 	"github.com/drainkit/drainkit/taints"
 	"github.com/drainkit/drainkit/taints/evictor"
 )

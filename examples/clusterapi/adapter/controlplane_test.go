@@ -20,7 +20,7 @@ import (
 	"github.com/drainkit/drainkit/drain"
 	"github.com/drainkit/drainkit/drain/drainer"
 	"github.com/drainkit/drainkit/examples/clusterapi/adapter"
-	cp "github.com/drainkit/drainkit/internal/controlplane"
+	cp "github.com/drainkit/drainkit/internal/testing/controlplane"
 	"github.com/drainkit/drainkit/taints/evictor"
 )
 

@@ -26,7 +26,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/drainkit/drainkit/drain"
-	"github.com/drainkit/drainkit/internal/controlplane"
+	"github.com/drainkit/drainkit/internal/testing/controlplane"
 )
 
 var only = flag.String("tool", "", "run only this tool, and report no ratios")

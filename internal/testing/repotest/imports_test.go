@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	root   = "../.."
+	root   = "../../.."
 	module = "github.com/drainkit/drainkit/"
 )
 
