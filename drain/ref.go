@@ -3,15 +3,13 @@ package drain
 import (
 	"cmp"
 
-	admissionv1 "k8s.io/api/admissionregistration/v1"
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/drainkit/drainkit/internal/kinds"
 )
 
 // Kind is a kind of API object that a plan reads. Later releases may add more.
@@ -32,65 +30,27 @@ const (
 	KindService            Kind = "Service"
 	KindValidatingWebhooks Kind = "ValidatingWebhookConfiguration"
 	KindMutatingWebhooks   Kind = "MutatingWebhookConfiguration"
+	KindDeployment         Kind = "Deployment"
+	KindJob                Kind = "Job"
+	KindCSINode            Kind = "CSINode"
+	KindCSIDriver          Kind = "CSIDriver"
+	KindLease              Kind = "Lease"
+	// KindResourceClaim is served from Kubernetes 1.34 on.
+	KindResourceClaim Kind = "ResourceClaim"
 )
 
 // GroupVersionKind returns the version of k that a Snapshot takes.
 func (k Kind) GroupVersionKind() schema.GroupVersionKind {
-	gv := corev1.SchemeGroupVersion
-	switch k {
-	case KindBudget:
-		gv = policyv1.SchemeGroupVersion
-	case KindDaemonSet, KindReplicaSet, KindStatefulSet:
-		gv = appsv1.SchemeGroupVersion
-	case KindAttachment:
-		gv = storagev1.SchemeGroupVersion
-	case KindValidatingWebhooks, KindMutatingWebhooks:
-		gv = admissionv1.SchemeGroupVersion
+	if row := kinds.Named(string(k)); row != nil {
+		return row.GroupVersionKind()
 	}
-	return gv.WithKind(string(k))
+	return corev1.SchemeGroupVersion.WithKind(string(k))
 }
 
 // identify returns no metadata for nil and for types that a Snapshot ignores.
 func identify(obj runtime.Object) (Kind, *metav1.ObjectMeta) {
-	switch o := obj.(type) {
-	case *corev1.Pod:
-		return identified(KindPod, o)
-	case *corev1.Node:
-		return identified(KindNode, o)
-	case *corev1.Namespace:
-		return identified(KindNamespace, o)
-	case *policyv1.PodDisruptionBudget:
-		return identified(KindBudget, o)
-	case *appsv1.DaemonSet:
-		return identified(KindDaemonSet, o)
-	case *appsv1.ReplicaSet:
-		return identified(KindReplicaSet, o)
-	case *appsv1.StatefulSet:
-		return identified(KindStatefulSet, o)
-	case *corev1.PersistentVolumeClaim:
-		return identified(KindClaim, o)
-	case *corev1.PersistentVolume:
-		return identified(KindVolume, o)
-	case *storagev1.VolumeAttachment:
-		return identified(KindAttachment, o)
-	case *corev1.Service:
-		return identified(KindService, o)
-	case *admissionv1.ValidatingWebhookConfiguration:
-		return identified(KindValidatingWebhooks, o)
-	case *admissionv1.MutatingWebhookConfiguration:
-		return identified(KindMutatingWebhooks, o)
-	}
-	return "", nil
-}
-
-func identified[T any, P interface {
-	*T
-	metav1.ObjectMetaAccessor
-}](kind Kind, obj P) (Kind, *metav1.ObjectMeta) {
-	if obj == nil {
-		return "", nil
-	}
-	return kind, obj.GetObjectMeta().(*metav1.ObjectMeta)
+	name, m := kinds.Of(obj)
+	return Kind(name), m
 }
 
 // Ref names an API object.
