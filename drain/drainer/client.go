@@ -3,7 +3,6 @@ package drainer
 import (
 	"context"
 	"errors"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -42,14 +41,10 @@ type Client interface {
 }
 
 // NewClient returns a Client over a real or fake clientset. It pages lists,
-// sends each request once, and gives Run its watches.
+// sends each request once with a timeout of 45 s, and gives Run its watches.
 func NewClient(clientset kubernetes.Interface) Client {
 	return clientsetClient{kube.New(clientset)}
 }
-
-// callTimeout ends a call on a connection that has died in silence. It is
-// above the 30 s that an admission webhook may take.
-const callTimeout = 45 * time.Second
 
 type clientsetClient struct {
 	api kube.Client
@@ -60,32 +55,22 @@ func (c clientsetClient) Read(ctx context.Context, q drain.Query) ([]runtime.Obj
 		objects, _, err := c.list(ctx, q)
 		return objects, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
 	return one(c.api.Get(ctx, string(q.Kind), q.Namespace, q.Name))
 }
 
 func (c clientsetClient) list(ctx context.Context, q drain.Query) ([]runtime.Object, string, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
 	return c.api.List(ctx, string(q.Kind), q.Namespace, q.ListOptions())
 }
 
 func (c clientsetClient) PatchNode(ctx context.Context, old, changed *corev1.Node) (*corev1.Node, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
 	return c.api.PatchNode(ctx, old, changed)
 }
 
 func (c clientsetClient) Evict(ctx context.Context, eviction *policyv1.Eviction) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
 	return c.api.Evict(ctx, eviction)
 }
 
 func (c clientsetClient) DeletePod(ctx context.Context, namespace, name string, opts metav1.DeleteOptions) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
 	return c.api.DeletePod(ctx, namespace, name, opts)
 }
 

@@ -74,10 +74,9 @@ func TestOnlyTheServerCanSayThatANodeIsGone(t *testing.T) {
 
 func TestEveryWritePinsWhatWasRead(t *testing.T) {
 	node := workerNode()
-	node.ResourceVersion = "7"
+	node.ResourceVersion, node.APIVersion, node.Kind = "7", "v1", "Node"
 	var patches, evictions atomic.Int32
 	mux := http.NewServeMux()
-	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, struct{}{}) })
 	mux.HandleFunc("GET /api/v1/nodes/worker", func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, node) })
 	mux.HandleFunc("PATCH /api/v1/nodes/worker", func(w http.ResponseWriter, r *http.Request) {
 		var patch corev1.Node
@@ -92,6 +91,7 @@ func TestEveryWritePinsWhatWasRead(t *testing.T) {
 		if r.URL.Query().Get("continue") == "next" {
 			page = corev1.PodList{Items: []corev1.Pod{*managedPod("web-2")}}
 		}
+		page.APIVersion, page.Kind = "v1", "PodList"
 		reply(w, http.StatusOK, page)
 	})
 	mux.HandleFunc("POST /api/v1/namespaces/shop/pods/{pod}/eviction", func(w http.ResponseWriter, r *http.Request) {
@@ -100,7 +100,7 @@ func TestEveryWritePinsWhatWasRead(t *testing.T) {
 			t.Errorf("%v: eviction %+v", err, e)
 		}
 		evictions.Add(1)
-		reply(w, http.StatusCreated, metav1.Status{Status: metav1.StatusSuccess})
+		reply(w, http.StatusCreated, metav1.Status{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}, Status: metav1.StatusSuccess})
 	})
 
 	_, err := new(eventLog).newDrainer(t, drainer.Config{Client: clientOf(t, mux.ServeHTTP)}).Step(t.Context(), worker)

@@ -7,10 +7,10 @@ import (
 
 	"github.com/spf13/pflag"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/util/retry"
 
 	"github.com/drainkit/drainkit/drain"
 	"github.com/drainkit/drainkit/drain/drainer"
+	"github.com/drainkit/drainkit/internal/kube"
 )
 
 var uncordonCommand = command{
@@ -85,7 +85,7 @@ func (a *app) uncordon(ctx context.Context, client drainer.Client, node *corev1.
 }
 
 func liftCordon(ctx context.Context, client drainer.Client, node *corev1.Node) error {
-	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+	return kube.RetryOnConflict(func(bool) error {
 		nodes, err := readNodes(ctx, client, []drain.Query{{Kind: drain.KindNode, Name: node.Name}})
 		if err != nil {
 			return err

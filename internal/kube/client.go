@@ -2,21 +2,42 @@
 //
 // client-go retries any answer that carries Retry-After up to ten times, which
 // holds an eviction for 100 s and then loses the answer. Calls here are made
-// once, and the caller decides when to try again. The fake clientset has no
-// REST client, so there the typed calls are used instead.
+// once, each with a timeout, and the caller decides when to try again. The fake
+// clientset has no REST client, so there its reactors are called instead.
 package kube
 
 import (
-	"fmt"
-	"strings"
+	"context"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+
+	"github.com/drainkit/drainkit/internal/kinds"
 )
 
 // FieldManager is the name under which the server records our writes.
 const FieldManager = "drainkit"
+
+// CallTimeout ends a request on a connection that has died in silence. It is
+// above the 30 s that an admission webhook may take.
+const CallTimeout = 45 * time.Second
+
+// maxTries can be met without a pause, as each conflict is another writer's
+// success. The kubelet and two controllers write to a node all through a drain.
+const maxTries = 20
+
+// RetryOnConflict calls write until it returns anything but a conflict, a
+// bounded number of times. With again set, write must read afresh.
+func RetryOnConflict(write func(again bool) error) error {
+	for try := 1; ; try++ {
+		if err := write(try > 1); !apierrors.IsConflict(err) || try == maxTries {
+			return err
+		}
+	}
+}
 
 // Client wraps a real or fake clientset.
 type Client struct {
@@ -26,42 +47,66 @@ type Client struct {
 // New returns a Client over cs.
 func New(cs kubernetes.Interface) Client { return Client{cs: cs} }
 
-// isReal reports whether rc can send requests. The fake's is a typed nil.
-func isReal(rc rest.Interface) bool {
-	c, ok := rc.(*rest.RESTClient)
-	return rc != nil && (!ok || c != nil)
+// call is one request, as RBAC sees it.
+type call struct {
+	verb            string
+	kind            *kinds.Kind
+	subresource     string
+	namespace, name string
 }
 
-// once finishes a request that is sent a single time.
-func once(r *rest.Request, resource, namespace string) *rest.Request {
-	return r.UseProtobufAsDefault().NamespaceIfScoped(namespace, namespace != "").Resource(resource).MaxRetries(0)
+// rest returns the client of a kind's API group, which may have a rate limit of
+// its own, or nil for the fake clientset.
+func (c Client) rest(kind *kinds.Kind) rest.Interface {
+	var group interface{ RESTClient() rest.Interface }
+	switch kind.Resource.Group {
+	case "admissionregistration.k8s.io":
+		group = c.cs.AdmissionregistrationV1()
+	case "apps":
+		group = c.cs.AppsV1()
+	case "batch":
+		group = c.cs.BatchV1()
+	case "coordination.k8s.io":
+		group = c.cs.CoordinationV1()
+	case "policy":
+		group = c.cs.PolicyV1()
+	case "resource.k8s.io":
+		group = c.cs.ResourceV1()
+	case "storage.k8s.io":
+		group = c.cs.StorageV1()
+	default:
+		group = c.cs.CoreV1()
+	}
+	if rc := group.RESTClient(); rc != (*rest.RESTClient)(nil) {
+		return rc
+	}
+	return nil
 }
 
-// describe adds the call to its error, and the permission if one is missing.
-func describe(err error, verb, resource, namespace, name string) error {
-	if err == nil {
-		return nil
+// aim addresses a request, which will be sent a single time.
+func (c call) aim(r *rest.Request) *rest.Request {
+	r.UseProtobufAsDefault().MaxRetries(0).NamespaceIfScoped(c.namespace, c.namespace != "").Resource(c.kind.Resource.Resource)
+	if c.verb != "list" && c.verb != "watch" {
+		r.Name(c.name)
 	}
-	call := strings.TrimSpace(verb + " " + resource + " " + name)
-	if namespace != "" {
-		call += " in namespace " + namespace
+	if c.subresource != "" {
+		r.SubResource(c.subresource)
 	}
-	// Callers take NotFound as proof of absence, so a proxy's 404 must not pass for one.
-	if apierrors.IsNotFound(err) && apierrors.IsUnexpectedServerError(err) {
-		return fmt.Errorf("%s: got a 404 that is not the API server's: %s", call, err.Error())
-	}
-	if IsMissingPermission(err) {
-		return fmt.Errorf("missing permission to %s: %w", call, err)
-	}
-	return fmt.Errorf("%s: %w", call, err)
+	return r
 }
 
-// IsMissingPermission reports whether the authorizer refused a call. Admission
-// also answers 403, and only the authorizer's wording tells the two apart.
-func IsMissingPermission(err error) bool {
-	if !apierrors.IsForbidden(err) {
-		return false
+// do makes a call through request, or through fake if the clientset is one.
+func (c Client) do(ctx context.Context, call call, request func(rest.Interface) *rest.Request,
+	fake func(context.Context) (runtime.Object, error)) (reply runtime.Object, err error) {
+	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
+	defer cancel()
+	if rc := c.rest(call.kind); rc != nil {
+		reply, err = call.decode(call.aim(request(rc)).Do(ctx))
+	} else {
+		reply, err = fake(ctx)
 	}
-	msg := err.Error()
-	return strings.Contains(msg, " cannot ") && strings.Contains(msg, ` resource "`)
+	if err != nil {
+		return nil, call.describe(err)
+	}
+	return reply, nil
 }

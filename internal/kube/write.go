@@ -8,49 +8,53 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+
+	"github.com/drainkit/drainkit/internal/kinds"
 )
+
+var pods, nodes = kinds.Named("Pod"), kinds.Named("Node")
 
 // Evict posts one eviction and returns the server's first answer.
 func (c Client) Evict(ctx context.Context, e *policyv1.Eviction) error {
-	var err error
-	if core := c.cs.CoreV1(); isReal(core.RESTClient()) {
-		// JSON, as the core group's client cannot encode a policy object as protobuf.
-		body := *e
-		body.APIVersion, body.Kind = "policy/v1", "Eviction"
-		var data []byte
-		if data, err = json.Marshal(&body); err != nil {
-			return err
-		}
-		err = once(core.RESTClient().Post(), "pods", e.Namespace).Name(e.Name).SubResource("eviction").
-			SetHeader("Content-Type", "application/json").Body(data).Do(ctx).Error()
-	} else {
-		err = core.Pods(e.Namespace).EvictV1(ctx, e)
+	// JSON, as the core group's client cannot encode a policy object as protobuf.
+	typed := *e
+	typed.APIVersion, typed.Kind = "policy/v1", "Eviction"
+	body, err := json.Marshal(&typed)
+	if err != nil {
+		return err
 	}
-	return describe(err, "create", "pods/eviction", e.Namespace, e.Name)
+	_, err = c.do(ctx, call{"create", pods, "eviction", e.Namespace, e.Name},
+		func(rc rest.Interface) *rest.Request {
+			return rc.Post().SetHeader("Content-Type", "application/json").Body(body)
+		},
+		func(ctx context.Context) (runtime.Object, error) {
+			return nil, c.cs.CoreV1().Pods(e.Namespace).EvictV1(ctx, e)
+		})
+	return err
 }
 
 // DeletePod deletes a pod. The caller pins its UID in opts.
 func (c Client) DeletePod(ctx context.Context, namespace, name string, opts metav1.DeleteOptions) error {
-	var err error
-	if core := c.cs.CoreV1(); isReal(core.RESTClient()) {
-		err = once(core.RESTClient().Delete(), "pods", namespace).Name(name).Body(&opts).Do(ctx).Error()
-	} else {
-		err = core.Pods(namespace).Delete(ctx, name, opts)
-	}
-	return describe(err, "delete", "pods", namespace, name)
+	_, err := c.do(ctx, call{"delete", pods, "", namespace, name},
+		func(rc rest.Interface) *rest.Request { return rc.Delete().UseProtobufAsDefault().Body(&opts) },
+		func(ctx context.Context) (runtime.Object, error) {
+			return nil, c.cs.CoreV1().Pods(namespace).Delete(ctx, name, opts)
+		})
+	return err
 }
 
 // DeleteNode deletes a node. The caller pins its UID in opts.
 func (c Client) DeleteNode(ctx context.Context, name string, opts metav1.DeleteOptions) error {
-	var err error
-	if core := c.cs.CoreV1(); isReal(core.RESTClient()) {
-		err = once(core.RESTClient().Delete(), "nodes", "").Name(name).Body(&opts).Do(ctx).Error()
-	} else {
-		err = core.Nodes().Delete(ctx, name, opts)
-	}
-	return describe(err, "delete", "nodes", "", name)
+	_, err := c.do(ctx, call{"delete", nodes, "", "", name},
+		func(rc rest.Interface) *rest.Request { return rc.Delete().UseProtobufAsDefault().Body(&opts) },
+		func(ctx context.Context) (runtime.Object, error) {
+			return nil, c.cs.CoreV1().Nodes().Delete(ctx, name, opts)
+		})
+	return err
 }
 
 // PatchNode writes the difference between two copies of a node, and fails with
@@ -76,17 +80,15 @@ func (c Client) PatchNode(ctx context.Context, old, changed *corev1.Node) (*core
 	}
 
 	opts := metav1.PatchOptions{FieldManager: FieldManager}
-	node := &corev1.Node{}
-	if core := c.cs.CoreV1(); isReal(core.RESTClient()) {
-		err = once(core.RESTClient().Patch(types.MergePatchType), "nodes", "").Name(old.Name).
-			VersionedParams(&opts, scheme.ParameterCodec).Body(patch).Do(ctx).Into(node)
-	} else {
-		node, err = core.Nodes().Patch(ctx, old.Name, types.MergePatchType, patch, opts)
-	}
-	if err != nil {
-		return nil, describe(err, "patch", "nodes", "", old.Name)
-	}
-	return node, nil
+	reply, err := c.do(ctx, call{"patch", nodes, "", "", old.Name},
+		func(rc rest.Interface) *rest.Request {
+			return rc.Patch(types.MergePatchType).VersionedParams(&opts, scheme.ParameterCodec).Body(patch)
+		},
+		func(ctx context.Context) (runtime.Object, error) {
+			return c.cs.CoreV1().Nodes().Patch(ctx, old.Name, types.MergePatchType, patch, opts)
+		})
+	node, _ := reply.(*corev1.Node)
+	return node, err
 }
 
 // SetPodCondition sets one condition of a pod, unless the pod was replaced.
@@ -106,11 +108,12 @@ func (c Client) SetPodCondition(ctx context.Context, pod *corev1.Pod, condition 
 		return err
 	}
 	opts := metav1.PatchOptions{FieldManager: FieldManager}
-	if core := c.cs.CoreV1(); isReal(core.RESTClient()) {
-		err = once(core.RESTClient().Patch(types.StrategicMergePatchType), "pods", pod.Namespace).Name(pod.Name).
-			SubResource("status").VersionedParams(&opts, scheme.ParameterCodec).Body(patch).Do(ctx).Error()
-	} else {
-		_, err = core.Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, patch, opts, "status")
-	}
-	return describe(err, "patch", "pods/status", pod.Namespace, pod.Name)
+	_, err = c.do(ctx, call{"patch", pods, "status", pod.Namespace, pod.Name},
+		func(rc rest.Interface) *rest.Request {
+			return rc.Patch(types.StrategicMergePatchType).VersionedParams(&opts, scheme.ParameterCodec).Body(patch)
+		},
+		func(ctx context.Context) (runtime.Object, error) {
+			return c.cs.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, patch, opts, "status")
+		})
+	return err
 }

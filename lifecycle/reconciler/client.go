@@ -2,7 +2,6 @@ package reconciler
 
 import (
 	"context"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -30,12 +29,7 @@ type clientsetClient struct {
 	api kube.Client
 }
 
-// deleteTimeout is above the 30 s that an admission webhook may take.
-const deleteTimeout = 45 * time.Second
-
 func (c clientsetClient) DeleteNode(ctx context.Context, name string, opts metav1.DeleteOptions) error {
-	ctx, cancel := context.WithTimeout(ctx, deleteTimeout)
-	defer cancel()
 	return c.api.DeleteNode(ctx, name, opts)
 }
 

@@ -40,7 +40,8 @@ type Client interface {
 	Evict(ctx context.Context, eviction *policyv1.Eviction) error
 }
 
-// NewClient returns a Client over a real or fake clientset.
+// NewClient returns a Client over a real or fake clientset. It sends each request
+// once, with a timeout of 45 s.
 func NewClient(clientset kubernetes.Interface) Client { return kube.New(clientset) }
 
 // Listers is a [Config.Cache] made of the synced listers that a host already has.

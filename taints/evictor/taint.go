@@ -5,15 +5,12 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/drainkit/drainkit/internal/kube"
 	"github.com/drainkit/drainkit/taints"
 )
-
-// maxConflicts can be met without a pause, as each is another writer's success.
-const maxConflicts = 20
 
 // AddTaint puts a taint on a node, as [taints.Add] does, and reports whether it
 // wrote. If someone else changes the node meanwhile, it starts again from their
@@ -39,22 +36,22 @@ func RemoveTaint(ctx context.Context, client Client, node string, taint corev1.T
 
 func editTaints(ctx context.Context, client Client, name string, edit func([]corev1.Taint) ([]corev1.Taint, bool)) (bool, error) {
 	var uid types.UID
-	for attempt := 1; ; attempt++ {
+	var changed bool
+	err := kube.RetryOnConflict(func(again bool) error {
 		node, err := client.Node(ctx, name)
 		if err != nil {
-			return false, err
+			return err
 		}
-		if attempt > 1 && node.UID != uid {
-			return false, fmt.Errorf("node %s was replaced while its taints were being changed", name)
+		if again && node.UID != uid {
+			return fmt.Errorf("node %s was replaced while its taints were being changed", name)
 		}
 		uid = node.UID
 
-		edited, changed := node.DeepCopy(), false
-		if edited.Spec.Taints, changed = edit(edited.Spec.Taints); !changed {
-			return false, nil
+		edited := node.DeepCopy()
+		if edited.Spec.Taints, changed = edit(edited.Spec.Taints); changed {
+			_, err = client.PatchNode(ctx, node, edited)
 		}
-		if _, err := client.PatchNode(ctx, node, edited); !apierrors.IsConflict(err) || attempt == maxConflicts {
-			return err == nil, err
-		}
-	}
+		return err
+	})
+	return changed && err == nil, err
 }
