@@ -3,10 +3,13 @@ package drain
 import (
 	"slices"
 	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/drainkit/drainkit/internal/podinfo"
 )
 
 // workloadKey goes by name, so that a workload stays one across rollouts,
@@ -32,32 +35,6 @@ func workloadKey(pod *corev1.Pod) key {
 	return hashKey(pod.Namespace, owner.Kind, name)
 }
 
-func isReplica(pod *corev1.Pod) bool { return pod.DeletionTimestamp == nil && !isFinished(pod) }
-
-// start admits every pod on the node and fixes the allowance.
-func (p *planner) start() {
-	s := &p.state
-	s.Started = p.now
-	s.PerReplica, s.Spare = p.policy.Allowance.PerReplica, p.policy.Allowance.Spare
-	s.Pods = make([]key, 0, len(p.pods))
-	s.Workloads = make(map[key]usage, len(p.pods))
-	for _, pod := range p.pods {
-		s.Pods = append(s.Pods, pod.key)
-		w := workloadKey(pod.Object)
-		u := s.Workloads[w]
-		if isReplica(pod.Object) {
-			u[replicas]++
-		}
-		s.Workloads[w] = u
-	}
-	for w, u := range s.Workloads {
-		n := max(1, u[replicas])
-		s.Workloads[w] = usage{n, n}
-	}
-	slices.Sort(s.Pods)
-	s.revise(p.now)
-}
-
 func (s *state) isAdmitted(k key) bool {
 	_, found := slices.BinarySearch(s.Pods, k)
 	return found
@@ -74,52 +51,75 @@ func (s *state) unspent() (own, spare int) {
 	return own, max(0, spare)
 }
 
+const keepsReturning = "its workload keeps returning to the node, and its allowance of evictions is spent"
+
+// start admits every pod on the node and fixes the allowance.
+func (s *state) start(pods []*resident, allowance Allowance, now time.Time) {
+	s.Started, s.PerReplica, s.Spare = now, allowance.PerReplica, allowance.Spare
+	s.Pods = make([]key, len(pods))
+	s.Workloads = make(map[key]usage, len(pods))
+	for i, pod := range pods {
+		s.Pods[i] = pod.key
+		w := workloadKey(pod.obj)
+		u := s.Workloads[w]
+		if podinfo.Active(pod.obj) {
+			u[replicas]++
+		}
+		s.Workloads[w] = u
+	}
+	for w, u := range s.Workloads {
+		n := max(1, u[replicas])
+		s.Workloads[w] = usage{n, n}
+	}
+	slices.Sort(s.Pods)
+	s.revise(now)
+}
+
+// ledger admits the pods that arrive during a drain.
+type ledger struct {
+	*state
+	scene *scene
+	// present counts each workload's replicas on the node, once a pod needs the spare.
+	present map[key]int
+	spare   int
+}
+
 // admit reports whether the drain may act on a pod or wait for it, and draws
 // on the allowance for one that it has not seen before.
-func (p *planner) admit(pod *podEntry) bool {
-	s := &p.state
-	at, found := slices.BinarySearch(s.Pods, pod.key)
+func (l *ledger) admit(pod *resident) bool {
+	at, found := slices.BinarySearch(l.Pods, pod.key)
 	if found {
 		return true
 	}
-	w := workloadKey(pod.Object)
-	u := s.Workloads[w]
-	if u[admitted] >= s.PerReplica*u[replicas] {
-		// Only a workload that is new, or has more replicas here than it had,
-		// may draw on the spare.
-		present := 0
-		for _, other := range p.pods {
-			if isReplica(other.Object) && workloadKey(other.Object) == w {
-				present++
-			}
-		}
-		if _, spare := s.unspent(); spare == 0 || u[admitted] >= s.PerReplica*max(1, present) {
-			return false
-		}
+	w := workloadKey(pod.obj)
+	u := l.Workloads[w]
+	if u[admitted] >= l.PerReplica*u[replicas] && !l.drawOnSpare(w) {
+		return false
 	}
 	u[admitted]++
-	if s.Workloads == nil {
-		s.Workloads = map[key]usage{}
+	if l.Workloads == nil {
+		l.Workloads = map[key]usage{}
 	}
-	s.Workloads[w] = u
-	s.Pods = slices.Insert(s.Pods, at, pod.key)
-	s.revise(p.now)
+	l.Workloads[w] = u
+	l.Pods = slices.Insert(l.Pods, at, pod.key)
+	l.revise(l.scene.now)
 	return true
 }
 
-// leaveReturning handles a pod that is beyond the allowance.
-func (p *planner) leaveReturning(pod *podEntry) {
-	const detail = "its workload keeps returning to the node, and its allowance of evictions is spent"
-	if !p.policy.Allowance.Block {
-		pod.stay(StateLeft, detail)
-		return
+// drawOnSpare serves only a workload that is new, or has more replicas here than it had.
+func (l *ledger) drawOnSpare(w key) bool {
+	if l.present == nil {
+		l.present = map[key]int{}
+		for _, pod := range l.scene.pods {
+			if podinfo.Active(pod) {
+				l.present[workloadKey(pod)]++
+			}
+		}
+		_, l.spare = l.unspent()
 	}
-	_, spare := p.state.unspent()
-	pod.untouchable = &Blocker{
-		Reason: ReasonReturning,
-		// While any spare is left, the arrival of another replica may admit it.
-		Proven: spare == 0 && pod.Object.DeletionTimestamp == nil,
-		Chain:  []Cause{{pod.Pod, detail}},
-		Remedy: "Stop the workload from tolerating the cordon or setting nodeName and delete the pod, or skip it with a filter.",
+	if l.spare == 0 || l.Workloads[w][admitted] >= l.PerReplica*max(1, l.present[w]) {
+		return false
 	}
+	l.spare--
+	return true
 }

@@ -58,7 +58,7 @@ func (p Progress) Record(action Action, err error, now time.Time) Progress {
 	now = now.UTC()
 	k := podKey(action.Pod)
 	a := attempt{At: now}
-	a.Answer, a.Text = classify(err)
+	a.Answer, a.Text = answerOf(err)
 	if a.Answer == answerBudget && action.Budget != "" {
 		a.Text = ""
 	}
@@ -89,7 +89,7 @@ func (p Progress) Record(action Action, err error, now time.Time) Progress {
 	return p
 }
 
-func classify(err error) (answer, string) {
+func answerOf(err error) (answer, string) {
 	// A 404 with no Status comes from a proxy, and says nothing of the pod.
 	if err == nil || apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
 		return answerAccepted, ""
@@ -129,4 +129,24 @@ func (a attempt) probeAt() time.Time {
 		return time.Time{}
 	}
 	return a.At.Add(probeEvery)
+}
+
+func (a attempt) describe() string {
+	detail := "the server fails the request"
+	switch a.Answer {
+	case answerAccepted:
+		detail = "the server accepted its removal, yet it is not terminating"
+	case answerBudget:
+		detail = "a budget refuses its eviction"
+	case answerOverlap:
+		detail = "more than one budget selects it"
+	case answerNamespace:
+		detail = "its namespace is terminating, which forbids evictions"
+	case answerDenied:
+		detail = "the server denies the request"
+	}
+	if a.Text != "" {
+		detail += ": " + a.Text
+	}
+	return detail
 }

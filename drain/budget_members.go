@@ -10,6 +10,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/utils/ptr"
+
+	"github.com/drainkit/drainkit/internal/pdb"
+	"github.com/drainkit/drainkit/internal/podinfo"
 )
 
 // membership sums up the pods that a budget selects, on all nodes.
@@ -30,7 +33,7 @@ func (s *Snapshot) members(budget *policyv1.PodDisruptionBudget) *membership {
 	if m, ok := cache.Load(budget); ok {
 		return m.(*membership)
 	}
-	selector := budgetSelector(budget)
+	selector := pdb.Selector(budget)
 	q := Query{Kind: KindPod, Namespace: budget.Namespace, Labels: selector.String()}
 	if !s.Has(q) {
 		return &membership{}
@@ -41,7 +44,7 @@ func (s *Snapshot) members(budget *policyv1.PodDisruptionBudget) *membership {
 	})}
 	pods, _ := list[*corev1.Pod](s, q)
 	for _, pod := range pods {
-		if isFinished(pod) {
+		if podinfo.Finished(pod) {
 			continue
 		}
 		if pod.DeletionTimestamp != nil {
@@ -56,9 +59,9 @@ func (s *Snapshot) members(budget *policyv1.PodDisruptionBudget) *membership {
 		} else if !slices.Contains(m.owners, Kind(owner.Kind)) {
 			m.owners = append(m.owners, Kind(owner.Kind))
 		}
-		if unschedulable(pod) != nil {
+		if unschedulable(pod) {
 			m.unschedulable = append(m.unschedulable, pod)
-		} else if !isReady(pod) {
+		} else if !podinfo.Ready(pod) {
 			m.unhealthy = append(m.unhealthy, pod)
 		}
 	}

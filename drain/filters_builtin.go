@@ -5,6 +5,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/drainkit/drainkit/internal/podinfo"
 )
 
 // The Verdict.Rule of each built-in filter.
@@ -25,7 +27,7 @@ const (
 func SkipMirrorPods() PodFilter { return PodFilterFunc(skipMirror) }
 
 func skipMirror(pod *corev1.Pod, _ Context) Verdict {
-	if _, ok := pod.Annotations[corev1.MirrorPodAnnotationKey]; ok {
+	if podinfo.Mirror(pod) {
 		return Verdict{Decision: Skip, Rule: RuleMirror, Reason: "it mirrors a static pod"}
 	}
 	return Verdict{}
@@ -37,17 +39,10 @@ func skipMirror(pod *corev1.Pod, _ Context) Verdict {
 func SkipDaemonSetPods() PodFilter { return PodFilterFunc(skipDaemonSet) }
 
 func skipDaemonSet(pod *corev1.Pod, ctx Context) Verdict {
-	if owner := daemonSetOwner(pod); owner != nil && !daemonSetGone(pod, owner, ctx) {
+	if owner := podinfo.DaemonSet(pod); owner != nil && !daemonSetGone(pod, owner, ctx) {
 		return Verdict{Decision: Skip, Rule: RuleDaemonSet, Reason: "DaemonSet " + owner.Name + " would put it back"}
 	}
 	return Verdict{}
-}
-
-func daemonSetOwner(pod *corev1.Pod) *metav1.OwnerReference {
-	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && owner.Kind == string(KindDaemonSet) {
-		return owner
-	}
-	return nil
 }
 
 // daemonSetGone is false for the DaemonSets of other API groups, which cannot be looked up.
@@ -63,7 +58,7 @@ func daemonSetGone(pod *corev1.Pod, owner *metav1.OwnerReference, ctx Context) b
 func EvictFinishedPods() PodFilter { return PodFilterFunc(evictFinished) }
 
 func evictFinished(pod *corev1.Pod, _ Context) Verdict {
-	if isFinished(pod) {
+	if podinfo.Finished(pod) {
 		return Verdict{Decision: Evict, Rule: RuleFinished, Reason: "it has finished"}
 	}
 	return Verdict{}
@@ -74,11 +69,11 @@ func evictFinished(pod *corev1.Pod, _ Context) Verdict {
 func RefuseUnmanagedPods() PodFilter { return PodFilterFunc(refuseUnmanaged) }
 
 func refuseUnmanaged(pod *corev1.Pod, ctx Context) Verdict {
-	if isFinished(pod) || pod.DeletionTimestamp != nil {
+	if !podinfo.Active(pod) {
 		return Verdict{}
 	}
 	reason := "it has no controller, so nothing would replace it"
-	if owner := daemonSetOwner(pod); owner != nil && daemonSetGone(pod, owner, ctx) {
+	if owner := podinfo.DaemonSet(pod); owner != nil && daemonSetGone(pod, owner, ctx) {
 		reason = "its DaemonSet " + owner.Name + " is gone, so nothing would replace it"
 	} else if metav1.GetControllerOfNoCopy(pod) != nil {
 		return Verdict{}
@@ -92,7 +87,7 @@ func refuseUnmanaged(pod *corev1.Pod, ctx Context) Verdict {
 func RefuseLocalStorage() PodFilter { return PodFilterFunc(refuseLocalStorage) }
 
 func refuseLocalStorage(pod *corev1.Pod, _ Context) Verdict {
-	if isFinished(pod) || pod.DeletionTimestamp != nil {
+	if !podinfo.Active(pod) {
 		return Verdict{}
 	}
 	for i := range pod.Spec.Volumes {

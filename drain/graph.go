@@ -4,13 +4,27 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-
-	corev1 "k8s.io/api/core/v1"
 )
+
+// graph is the value of order: what each pod waits for on the node.
+type graph struct {
+	places   []place
+	warnings []Warning
+}
+
+// place is one pod's part of the graph.
+type place struct {
+	edges []edge
+	// order is the verdict's, raised to that of any pod that this one waits for.
+	order int32
+	cycle *cycle
+	// awaited means that another pod has an edge to this one.
+	awaited bool
+}
 
 // edge is an unmet dependency on a pod that is still on the node.
 type edge struct {
-	on     *podEntry
+	on     *resident
 	until  Until
 	reason string
 	// provider edges hold even when the drain escalates.
@@ -19,143 +33,165 @@ type edge struct {
 	guessed bool
 }
 
-// removable reports whether the drain itself may still have to remove the pod.
-func (pod *podEntry) removable() bool { return pod.untouchable == nil && !pod.State.Stays() }
+// cycle lists edges of which each leads to the pod of the next.
+type cycle []step
 
-func (pod *podEntry) addEdge(e edge) {
-	if e.on == pod || e.on.State.Stays() || e.until == UntilEvicted && e.on.terminating {
-		return
-	}
-	pod.edges = append(pod.edges, e)
+type step struct {
+	from *resident
+	edge
 }
 
-// buildGraph collects what each pod waits for, and derives order and cycles.
-func (p *planner) buildGraph() error {
-	p.addProviderEdges()
-	if !p.unreachable {
-		if err := p.addPolicyEdges(); err != nil {
-			return err
-		}
-		if p.policy.OrderWebhooks {
-			p.addWebhookEdges()
-		}
+func newGraph(pods []*resident) *graph {
+	g := &graph{places: make([]place, len(pods))}
+	for i, pod := range pods {
+		g.places[i].order = pod.verdict.Order
 	}
-	for _, pod := range p.leaving {
-		if len(pod.edges) == 0 || pod.terminating {
-			continue
-		}
-		slices.SortFunc(pod.edges, func(a, b edge) int {
-			return cmp.Or(a.on.Pod.Compare(b.on.Pod), cmp.Compare(a.until, b.until), cmp.Compare(a.reason, b.reason))
-		})
-		pod.edges = slices.Compact(pod.edges)
-		for _, e := range pod.edges {
-			pod.WaitsFor = append(pod.WaitsFor, Dependency{pod.Pod, e.on.Pod, e.until, e.reason})
-		}
-	}
-	for _, pod := range p.leaving {
-		if pod.waitsInGraph() {
-			p.placeInGraph(pod)
-		}
-	}
-	return nil
+	return g
 }
 
-// waitsInGraph is false for a pod that goes by itself, whatever it depends on.
-func (pod *podEntry) waitsInGraph() bool {
-	return len(pod.edges) > 0 && !pod.terminating && pod.Verdict.Decision == Evict
-}
+func (g *graph) of(pod *resident) *place { return &g.places[pod.index] }
 
-func (p *planner) addPolicyEdges() error {
-	for _, source := range p.policy.Dependencies {
-		objects := make([]*corev1.Pod, len(p.pods))
-		for i, pod := range p.pods {
-			objects[i] = pod.Object
-		}
-		for _, d := range source.Dependencies(objects, p.context()) {
-			until := cmp.Or(d.Until, UntilGone)
-			if !slices.Contains([]Until{UntilEvicted, UntilGone, UntilDetached, UntilReattached}, until) {
-				return fmt.Errorf("pod %s has a dependency with the unknown condition %q", d.Pod.path(), d.Until)
-			}
-			if pod, on := p.find(d.Pod), p.find(d.After); pod != nil && on != nil && pod.removable() && !pod.terminating {
-				pod.addEdge(edge{on: on, until: until, reason: cmp.Or(d.Reason, "the policy says so")})
-			}
-		}
+func (g *graph) add(pod *resident, e edge) {
+	if e.on != pod && e.on.stays == "" && (e.until != UntilEvicted || !e.on.terminating) {
+		g.of(pod).edges, g.of(e.on).awaited = append(g.of(pod).edges, e), true
 	}
-	return nil
 }
 
-func (p *planner) find(ref Ref) *podEntry {
-	ref.Kind = KindPod
-	i, found := slices.BinarySearchFunc(p.pods, ref, func(pod *podEntry, ref Ref) int { return pod.Pod.Compare(ref) })
-	if !found {
+func (g *graph) hasUsers(pod *resident) bool {
+	return slices.ContainsFunc(g.of(pod).edges, func(e edge) bool { return e.provider })
+}
+
+// holding returns no edges for a pod that goes by itself, whatever it depends on.
+func (g *graph) holding(pod *resident) []edge {
+	if pod.terminating || pod.verdict.Decision != Evict {
 		return nil
 	}
-	return p.pods[i]
+	return g.of(pod).edges
 }
 
-// step is an edge that a walk took, and the index of the step that led to it.
-type step struct {
-	from *podEntry
-	edge
-	previous int
-}
-
-// walk returns a shortest way to each pod that start waits for, directly or not.
-func (p *planner) walk(start *podEntry) []step {
-	var steps []step
-	follow := func(from *podEntry, previous int) {
-		if !from.waitsInGraph() {
-			return
+// waiters returns, for each pod, those that it holds directly.
+func (g *graph) waiters(pods []*resident) map[*resident][]*resident {
+	waiters := map[*resident][]*resident{}
+	for _, pod := range pods {
+		for _, e := range g.holding(pod) {
+			waiters[e.on] = append(waiters[e.on], pod)
 		}
-		for _, e := range from.edges {
-			if e.on.visit != start {
-				e.on.visit = start
-				steps = append(steps, step{from, e, previous})
+	}
+	return waiters
+}
+
+// visitWaiters visits each pod not yet seen that waits for pod, directly or not.
+func visitWaiters(waiters map[*resident][]*resident, pod *resident, seen map[*resident]bool, visit func(*resident)) {
+	for _, waiter := range waiters[pod] {
+		if !seen[waiter] {
+			seen[waiter] = true
+			visit(waiter)
+			visitWaiters(waiters, waiter, seen, visit)
+		}
+	}
+}
+
+// settle raises each pod's order to that of whatever it waits for. The lowest
+// order then always has a pod that waits for nothing, or a cycle.
+func (g *graph) settle(pods []*resident) {
+	var awaited []*resident
+	for _, pod := range pods {
+		p := g.of(pod)
+		slices.SortFunc(p.edges, func(a, b edge) int {
+			return cmp.Or(cmp.Compare(a.on.index, b.on.index), cmp.Compare(a.until, b.until), cmp.Compare(a.reason, b.reason))
+		})
+		if p.edges = slices.Compact(p.edges); p.awaited {
+			awaited = append(awaited, pod)
+		}
+	}
+	if len(awaited) == 0 {
+		return
+	}
+	g.findCycles(awaited)
+
+	var overridden []Warning
+	waiters, seen := g.waiters(pods), map[*resident]bool{}
+	slices.SortStableFunc(awaited, func(a, b *resident) int { return cmp.Compare(b.verdict.Order, a.verdict.Order) })
+	for _, latest := range awaited {
+		visitWaiters(waiters, latest, seen, func(pod *resident) {
+			if own, raised := pod.verdict.Order, latest.verdict.Order; raised > own {
+				g.of(pod).order = raised
+				overridden = append(overridden, Warning{WarningOrderOverridden, pod.ref,
+					fmt.Sprintf("it goes at order %d, not %d, as it must outlast %s", raised, own, latest.ref.path())})
+			}
+		})
+	}
+	slices.SortFunc(overridden, func(a, b Warning) int { return a.Object.Compare(b.Object) })
+	g.warnings = append(g.warnings, overridden...)
+}
+
+// findCycles gives each pod that is on a cycle one such cycle.
+func (g *graph) findCycles(pods []*resident) {
+	component := g.components(pods)
+	for _, pod := range pods {
+		if g.of(pod).cycle != nil {
+			continue
+		}
+		c := g.shortestCycle(pod, component)
+		for _, s := range c {
+			g.of(s.from).cycle = cmp.Or(g.of(s.from).cycle, &c)
+		}
+	}
+}
+
+// components gives one number to pods that all reach each other, by Tarjan's algorithm.
+func (g *graph) components(pods []*resident) []int {
+	component, number := make([]int, len(g.places)), make([]int, len(g.places))
+	var stack []int
+	count := 0
+	var visit func(pod *resident) (low int)
+	visit = func(pod *resident) (low int) {
+		count++
+		number[pod.index], low = count, count
+		depth := len(stack)
+		stack = append(stack, pod.index)
+		for _, e := range g.holding(pod) {
+			if number[e.on.index] == 0 {
+				low = min(low, visit(e.on))
+			} else if component[e.on.index] == 0 {
+				low = min(low, number[e.on.index])
 			}
 		}
-	}
-	follow(start, -1)
-	for i := 0; i < len(steps); i++ {
-		follow(steps[i].on, i)
-	}
-	for _, s := range steps {
-		s.on.visit = nil
-	}
-	return steps
-}
-
-// placeInGraph raises a pod's order to that of whatever it waits for. The
-// lowest order then always has a pod that waits for nothing, or a cycle.
-func (p *planner) placeInGraph(pod *podEntry) {
-	steps := p.walk(pod)
-	var latest *podEntry
-	for i, s := range steps {
-		if s.on == pod {
-			pod.cycle = cycleBlocker(steps, i)
+		if low == number[pod.index] {
+			for _, member := range stack[depth:] {
+				component[member] = low
+			}
+			stack = stack[:depth]
 		}
-		if s.on.Verdict.Order > pod.Order {
-			pod.Order, latest = s.on.Verdict.Order, s.on
+		return low
+	}
+	for _, pod := range pods {
+		if number[pod.index] == 0 {
+			visit(pod)
 		}
 	}
-	if latest != nil {
-		p.warn(WarningOrderOverridden, pod.Pod, fmt.Sprintf("it goes at order %d, not %d, as it must outlast %s",
-			pod.Order, pod.Verdict.Order, latest.Pod.path()))
-	}
+	return component
 }
 
-func cycleBlocker(steps []step, last int) *Blocker {
-	b := &Blocker{Reason: ReasonDependencyCycle, Proven: true,
-		Remedy: "Evict one pod of the cycle by hand, or remove one of the dependencies."}
-	for i := last; i >= 0; i = steps[i].previous {
-		s := steps[i]
-		b.Chain = append(b.Chain, Cause{s.from.Pod, "waits for " + s.on.Pod.path() + " (" + s.reason + ")"})
-		// A node plugin drops out of the cycle if one of its users comes to stay,
-		// and a finished pod when its controller clears it away.
-		b.Proven = b.Proven && !s.guessed && !isFinished(s.from.Object) && !slices.ContainsFunc(s.from.services, isNodePlugin)
+// shortestCycle returns nil if start is on no cycle.
+func (g *graph) shortestCycle(start *resident, component []int) cycle {
+	reachedBy := map[*resident]step{}
+	for queue := []*resident{start}; len(queue) > 0; queue = queue[1:] {
+		for _, e := range g.holding(queue[0]) {
+			if _, seen := reachedBy[e.on]; seen || component[e.on.index] != component[start.index] {
+				continue
+			}
+			reachedBy[e.on], queue = step{queue[0], e}, append(queue, e.on)
+			if e.on != start {
+				continue
+			}
+			c := cycle{reachedBy[start]}
+			for from := c[0].from; from != start; from = reachedBy[from].from {
+				c = append(c, reachedBy[from])
+			}
+			slices.Reverse(c)
+			return c
+		}
 	}
-	slices.Reverse(b.Chain)
-	// Every member tells the cycle from the same pod, so that they merge.
-	first := slices.Index(b.Chain, slices.MinFunc(b.Chain, func(x, y Cause) int { return x.Object.Compare(y.Object) }))
-	b.Chain = slices.Concat(b.Chain[first:], b.Chain[:first])
-	return b
+	return nil
 }

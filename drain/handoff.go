@@ -4,10 +4,10 @@ import (
 	"slices"
 	"time"
 
-	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/drainkit/drainkit/csi"
+	"github.com/drainkit/drainkit/internal/podinfo"
 )
 
 // handoff remembers the volumes of a pod that another waits for, since the
@@ -31,23 +31,23 @@ func (e edge) handsOff() bool {
 	return !e.provider && (e.until == UntilDetached || e.until == UntilReattached)
 }
 
-func (p *planner) takesTurns(pod *podEntry) bool {
-	return p.policy.Volumes.Serial && !p.unreachable && hasClaim(pod.Object) && !isFinished(pod.Object)
+func (t terms) takesTurns(pod *resident) bool {
+	return t.serial && hasClaim(pod.obj) && !podinfo.Finished(pod.obj)
 }
 
-func (p *planner) usesHandoffs() bool {
-	return len(p.state.Handoffs) > 0 || slices.ContainsFunc(p.leaving, func(pod *podEntry) bool {
-		return p.takesTurns(pod) || slices.ContainsFunc(pod.edges, edge.handsOff)
+func needsHandoffs(v *verdicts, g *graph) bool {
+	return slices.ContainsFunc(v.leaving, func(pod *resident) bool {
+		return v.terms.takesTurns(pod) || slices.ContainsFunc(g.of(pod).edges, edge.handsOff)
 	})
 }
 
 // remember notes the volumes that only the pod after uses. Shared ones stay
 // attached for the others.
-func (p *planner) remember(waiter key, after *podEntry, until Until) {
+func (s *state) remember(waiter key, after *resident, until Until, pending []csi.Attachment, now time.Time) {
 	h := handoff{Waiter: waiter, After: after.key}
-	replaced := metav1.GetControllerOfNoCopy(after.Object) != nil && !isFinished(after.Object)
-	for _, a := range p.volumes.pending {
-		if len(a.Users) != 1 || a.Users[0] != after.Object || a.PersistentVolume == "" {
+	replaced := metav1.GetControllerOfNoCopy(after.obj) != nil && !podinfo.Finished(after.obj)
+	for _, a := range pending {
+		if len(a.Users) != 1 || a.Users[0] != after.obj || a.PersistentVolume == "" {
 			continue
 		}
 		h.Detach = append(h.Detach, a.PersistentVolume)
@@ -55,114 +55,102 @@ func (p *planner) remember(waiter key, after *podEntry, until Until) {
 			h.Reattach = append(h.Reattach, a.PersistentVolume)
 		}
 	}
-	known := slices.ContainsFunc(p.state.Handoffs, func(o handoff) bool {
+	known := slices.ContainsFunc(s.Handoffs, func(o handoff) bool {
 		return o.Waiter == h.Waiter && o.After == h.After && (len(o.Reattach) > 0 || len(h.Reattach) == 0)
 	})
 	if len(h.Detach) > 0 && !known {
-		p.state.Handoffs = append(p.state.Handoffs, h)
-		p.state.revise(p.now)
+		s.Handoffs = append(slices.Clip(s.Handoffs), h)
+		s.revise(now)
 	}
 }
 
 // trackHandoffs records new handoffs and moves the others along.
-func (p *planner) trackHandoffs() {
-	for _, pod := range p.leaving {
-		for _, e := range pod.edges {
+func (t *volumes) trackHandoffs(s *scene, v *verdicts, g *graph) {
+	for _, pod := range v.leaving {
+		for _, e := range g.of(pod).edges {
 			if e.handsOff() {
-				p.remember(pod.key, e.on, e.until)
+				t.progress.remember(pod.key, e.on, e.until, t.pending, s.now)
 			}
 		}
-		if pod.terminating && p.takesTurns(pod) {
-			p.remember(anyVolumePod, pod, UntilReattached)
+		if pod.terminating && v.terms.takesTurns(pod) {
+			t.progress.remember(anyVolumePod, pod, UntilReattached, t.pending, s.now)
 		}
 	}
-	kept := p.state.Handoffs[:0]
-	for _, h := range p.state.Handoffs {
-		if p.advance(&h) {
+	var kept []handoff
+	for _, h := range t.progress.Handoffs {
+		if t.advance(s, v, &h) {
 			kept = append(kept, h)
 		} else {
-			p.state.unsaved = true
+			t.progress.unsaved = true
 		}
 	}
-	p.state.Handoffs = kept
+	t.progress.Handoffs = kept
 }
 
 // advance reports whether a handoff is still worth keeping.
-func (p *planner) advance(h *handoff) bool {
+func (t *volumes) advance(s *scene, v *verdicts, h *handoff) bool {
 	if !h.Expired {
-		if !slices.ContainsFunc(p.leaving, func(pod *podEntry) bool { return p.awaits(pod, *h) }) {
+		if !slices.ContainsFunc(v.leaving, func(pod *resident) bool { return h.holds(pod, v.terms) }) {
 			return false
 		}
-		if p.isLeaving(h.After) || p.undetached(*h) != nil {
+		if hasKey(v.leaving, h.After) || t.undetached(*h) != nil {
 			return true
 		}
 	}
-	volume := p.notReattached(*h)
-	if volume == "" || slices.ContainsFunc(p.pods, func(pod *podEntry) bool { return pod.key == h.After }) {
+	volume := t.notReattached(*h)
+	if volume == "" || hasKey(v.pods, h.After) {
 		return false
 	}
 	if h.Detached.IsZero() {
-		h.Detached, p.state.unsaved = p.now, true
+		h.Detached, t.progress.unsaved = s.now, true
 	}
-	if h.Expired = p.elapsed(h.Detached, p.policy.Volumes.ReattachTimeout); h.Expired {
-		p.warn(WarningNotReattached, Ref{Kind: KindVolume, Name: volume}, "it did not attach to another node in time")
+	if h.Expired = t.alarm.elapsed(h.Detached, s.policy.Volumes.ReattachTimeout); h.Expired {
+		t.warnings = append(t.warnings, Warning{WarningNotReattached, Ref{Kind: KindVolume, Name: volume}, "it did not attach to another node in time"})
 	}
 	return true
 }
 
-func (p *planner) awaits(pod *podEntry, h handoff) bool {
-	return !h.Expired && (h.Waiter == pod.key || h.Waiter == anyVolumePod && p.takesTurns(pod))
+func (h handoff) holds(pod *resident, t terms) bool {
+	return !h.Expired && (h.Waiter == pod.key || h.Waiter == anyVolumePod && t.takesTurns(pod))
 }
 
-func (p *planner) isLeaving(k key) bool {
-	return slices.ContainsFunc(p.leaving, func(pod *podEntry) bool { return pod.key == k })
+func hasKey(pods []*resident, k key) bool {
+	return slices.ContainsFunc(pods, func(pod *resident) bool { return pod.key == k })
 }
 
-func (p *planner) undetached(h handoff) *csi.Attachment {
-	for i := range p.volumes.pending {
-		if a := &p.volumes.pending[i]; len(a.Users) == 0 && slices.Contains(h.Detach, a.PersistentVolume) {
+func (t *volumes) undetached(h handoff) *csi.Attachment {
+	for i := range t.pending {
+		if a := &t.pending[i]; len(a.Users) == 0 && slices.Contains(h.Detach, a.PersistentVolume) {
 			return a
 		}
 	}
 	return nil
 }
 
-func (p *planner) notReattached(h handoff) string {
-	if !p.volumes.allRead {
-		return ""
-	}
+func (t *volumes) notReattached(h handoff) string {
 	for _, volume := range h.Reattach {
-		if !slices.ContainsFunc(p.volumes.attachments, func(a *storagev1.VolumeAttachment) bool {
-			name := a.Spec.Source.PersistentVolumeName
-			return name != nil && *name == volume && a.Spec.NodeName != p.node.Name && a.Status.Attached
-		}) {
+		if t.elsewhere != nil && !t.elsewhere[volume] {
 			return volume
 		}
 	}
 	return ""
 }
 
-// heldByHandoff makes a pod wait for the volumes of a pod that is gone.
-func (p *planner) heldByHandoff(pod *podEntry) bool {
-	for _, h := range p.state.Handoffs {
-		if !p.awaits(pod, h) || p.isLeaving(h.After) {
-			continue
-		}
-		if a := p.undetached(h); a != nil {
-			p.waitForVolume(pod, a)
-			return true
-		}
-		volume := p.notReattached(h)
-		if volume == "" {
-			continue
-		}
-		pod.State, pod.Detail = StateWaiting, "volume "+volume+" has to attach to another node first"
-		p.wait(pod, false, Blocker{
-			Reason: ReasonVolumeNotReattached,
-			Chain:  []Cause{{Ref{Kind: KindVolume, Name: volume}, "no other node has attached it"}},
-			Remedy: "Check that the pod that uses the volume can be scheduled elsewhere.",
-		})
-		return true
+// holding returns the pod's wait for a volume whose own pod is gone, if it has one.
+func (t *volumes) holding(pod *resident, v *verdicts) (subject, bool) {
+	if a := t.servedBy(pod); a != nil {
+		return subject{kind: waitDetach, volume: a}, true
 	}
-	return false
+	for _, h := range t.progress.Handoffs {
+		if !h.holds(pod, v.terms) || hasKey(v.leaving, h.After) {
+			continue
+		}
+		if a := t.undetached(h); a != nil {
+			return subject{kind: waitDetach, volume: a}, true
+		}
+		if volume := t.notReattached(h); volume != "" {
+			return subject{kind: waitReattach, volume: &csi.Attachment{PersistentVolume: volume}}, true
+		}
+	}
+	return subject{}, false
 }

@@ -63,13 +63,10 @@ func (p Progress) forNode(node *corev1.Node) Progress {
 	return p
 }
 
-// clone returns a state that shares nothing that a plan changes.
+// clone returns a state that shares nothing that a plan changes in place.
 func (s state) clone() state {
 	s.Pods = slices.Clone(s.Pods)
 	s.Workloads = maps.Clone(s.Workloads)
-	s.Attempts = maps.Clone(s.Attempts)
-	s.Detaching = maps.Clone(s.Detaching)
-	s.Handoffs = slices.Clone(s.Handoffs)
 	return s
 }
 
@@ -80,10 +77,13 @@ func (s *state) revise(now time.Time) {
 	s.unsaved = false
 }
 
-// reviseIfDue stores changed timers, but not more often than saveEvery.
-func (s *state) reviseIfDue(now time.Time) {
+// sealed returns the Progress at the end of a plan. Changed timers make it
+// worth storing, but not more often than saveEvery.
+func (s state) sealed(finished bool, now time.Time) Progress {
 	idle := now.Sub(s.Updated)
-	if s.unsaved && idle >= saveEvery || !s.Finished && idle >= heartbeatEvery {
+	if s.Finished != finished || s.unsaved && idle >= saveEvery || !finished && idle >= heartbeatEvery {
+		s.Finished = finished
 		s.revise(now)
 	}
+	return Progress{s}
 }

@@ -8,10 +8,11 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/selection"
+
+	"github.com/drainkit/drainkit/internal/pdb"
 )
 
 // namespaceIndex keeps selector matching from being quadratic in a large
@@ -165,20 +166,10 @@ type budgetsOfKey struct {
 	anyValue []compiledBudget
 }
 
-// budgetSelector follows the server: an empty selector takes every pod, and a
-// missing or invalid one takes none.
-func budgetSelector(budget *policyv1.PodDisruptionBudget) labels.Selector {
-	selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector)
-	if err != nil {
-		return labels.Nothing()
-	}
-	return selector
-}
-
 func newBudgetIndex(objects []runtime.Object) *budgetIndex {
 	var all []compiledBudget
 	for _, budget := range typed[*policyv1.PodDisruptionBudget](objects) {
-		selector := budgetSelector(budget)
+		selector := pdb.Selector(budget)
 		if _, selectable := selector.Requirements(); selectable {
 			all = append(all, compiledBudget{budget, selector})
 		}

@@ -1,6 +1,11 @@
 package drain
 
-import "cmp"
+import (
+	"slices"
+	"time"
+
+	"github.com/drainkit/drainkit/internal/podinfo"
+)
 
 // measure is the work that a drain can still have, compared part by part.
 //
@@ -10,15 +15,15 @@ import "cmp"
 // neither is negative, so a new low is reached only finitely often.
 type measure [2]int
 
-func (p *planner) measure() measure {
-	own, spare := p.state.unspent()
-	m := measure{4 * (own + spare), len(p.node.Status.VolumesAttached) + len(p.node.Status.VolumesInUse) + len(p.plan.Volumes)}
-	for _, pod := range p.pods {
-		if !p.state.isAdmitted(pod.key) {
+func measureOf(s *scene, v *verdicts, volumes int) measure {
+	own, spare := v.progress.unspent()
+	m := measure{4 * (own + spare), len(s.node.Status.VolumesAttached) + len(s.node.Status.VolumesInUse) + volumes}
+	for _, pod := range v.pods {
+		if !v.progress.isAdmitted(pod.key) {
 			continue
 		}
 		m[0] += 3
-		if isFinished(pod.Object) {
+		if podinfo.Finished(pod.obj) {
 			m[0]--
 		}
 		if pod.terminating {
@@ -28,11 +33,9 @@ func (p *planner) measure() measure {
 	return m
 }
 
-// checkStall compares the measure with its lowest value so far.
-func (p *planner) checkStall() {
-	s, m := &p.state, p.measure()
-	if s.Moved.IsZero() || cmp.Or(cmp.Compare(m[0], s.Lowest[0]), cmp.Compare(m[1], s.Lowest[1])) < 0 {
-		s.Lowest, s.Moved, s.unsaved = m, p.now, true
+// noteMeasure restarts the stall clock at a new low.
+func (s *state) noteMeasure(m measure, now time.Time) {
+	if s.Moved.IsZero() || slices.Compare(m[:], s.Lowest[:]) < 0 {
+		s.Lowest, s.Moved, s.unsaved = m, now, true
 	}
-	p.stalled = p.elapsed(s.Moved, p.policy.StallAfter)
 }

@@ -7,6 +7,8 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/drainkit/drainkit/internal/podinfo"
 )
 
 // Webhook is a Service behind a fail-closed admission webhook on pods. With no
@@ -50,7 +52,7 @@ func (s *Snapshot) Webhooks() []Webhook {
 			continue
 		}
 		pods, _ := list[*corev1.Pod](s, Query{Kind: KindPod, Namespace: at.Namespace, Labels: labels.Set(service.Spec.Selector).String()})
-		hooks[i].Backends = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil || !isReady(pod) })
+		hooks[i].Backends = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !podinfo.Serving(pod) })
 	}
 	return hooks
 }
@@ -63,48 +65,4 @@ func interceptsPods(rule admissionv1.RuleWithOperations) bool {
 	return hasAny(rule.APIGroups, "", "*") &&
 		hasAny(rule.Resources, "*", "*/*", "pods", "pods/*", "pods/eviction", "pods/status", "pods/binding", "*/status") &&
 		slices.ContainsFunc(rule.Operations, func(op admissionv1.OperationType) bool { return op != admissionv1.Connect })
-}
-
-// addWebhookEdges makes a webhook's last backend outlast the other pods. These
-// edges yield to all others, so they never close a cycle.
-func (p *planner) addWebhookEdges() {
-	if len(p.leaving) == 0 {
-		return
-	}
-	type lastBackend struct {
-		pod  *podEntry
-		hook string
-	}
-	var last []lastBackend
-	for _, hook := range p.snapshot.Webhooks() {
-		if pod := p.lastBackend(hook); pod != nil {
-			last = append(last, lastBackend{pod, hook.Name})
-			p.warn(WarningLastWebhookBackend, pod.Pod, "it is the last backend of the fail-closed webhook "+hook.Name+
-				", so pod operations fail from when it leaves until a replacement is Ready")
-		}
-	}
-	for _, b := range last {
-		for _, other := range p.leaving {
-			if !slices.ContainsFunc(last, func(l lastBackend) bool { return l.pod == other }) &&
-				!slices.ContainsFunc(p.walk(other), func(s step) bool { return s.on == b.pod }) {
-				b.pod.addEdge(edge{on: other, until: UntilGone, reason: "it backs the webhook " + b.hook})
-			}
-		}
-	}
-}
-
-// lastBackend returns the backend to keep for last, or nil if one stays Ready
-// whatever this drain does.
-func (p *planner) lastBackend(hook Webhook) *podEntry {
-	var last *podEntry
-	for _, backend := range hook.Backends {
-		pod := p.find(RefTo(backend))
-		if pod == nil || !pod.removable() {
-			return nil
-		}
-		if !pod.terminating && (last == nil || pod.Order >= last.Order) {
-			last = pod
-		}
-	}
-	return last
 }

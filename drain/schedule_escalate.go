@@ -1,0 +1,74 @@
+package drain
+
+import "time"
+
+const (
+	// deleteMargin covers the time from a plan to its delete.
+	deleteMargin = time.Second
+	// longestGrace keeps sums of grace periods from overflowing.
+	longestGrace = 365 * 24 * 60 * 60
+)
+
+// escalate deletes a pod if its time has come, and reports whether it has.
+func (s *scheduler) escalate(pod *resident, lead func(*resident) time.Duration) bool {
+	force := s.terms.forces && pod.terminating || s.policy.Escalation == ForceDeleteAtDeadline && s.terms.timedOut
+	if !force && s.policy.Escalation != DeleteInTime || s.graph.hasUsers(pod) {
+		return false
+	}
+	var grace int64
+	if !force {
+		if !pod.terminating && !s.alarm.reached(s.terms.deadline.Add(-lead(pod)-deleteMargin)) {
+			return false
+		}
+		grace = min(s.terms.boundedGrace(pod), max(1, int64(s.terms.deadline.Sub(s.now)/time.Second)))
+	}
+	if pod.terminating && !s.canHasten(pod, grace) {
+		return false
+	}
+	if s.awaitAnswer(pod) {
+		s.actions = append(s.actions, Action{Kind: ActionDelete, Pod: pod.ref, GraceSeconds: &grace})
+	}
+	return true
+}
+
+// canHasten reports whether another delete would end a terminating pod sooner,
+// and needs to.
+func (s *scheduler) canHasten(pod *resident, grace int64) bool {
+	obj := pod.obj
+	if obj.DeletionTimestamp == nil || obj.DeletionGracePeriodSeconds == nil || *obj.DeletionGracePeriodSeconds <= grace {
+		return false
+	}
+	if pod.attempt.Answer == answerAccepted && !s.alarm.elapsed(pod.attempt.At, time.Second) {
+		return false
+	}
+	return grace == 0 || obj.DeletionTimestamp.Sub(s.terms.deadline) > deleteMargin && obj.DeletionTimestamp.Sub(s.now) > deleteMargin
+}
+
+func (t terms) boundedGrace(pod *resident) int64 {
+	grace, _ := t.graceFor(pod.obj)
+	return min(max(0, grace), longestGrace)
+}
+
+// newLeads returns a function that tells how long before the deadline a pod
+// must go, for it and then the providers that wait for it to get their grace.
+func newLeads(v *verdicts, g *graph) (lead func(*resident) time.Duration) {
+	providers, known := map[*resident][]*resident{}, map[*resident]time.Duration{}
+	for _, pod := range v.leaving {
+		for _, e := range g.of(pod).edges {
+			if e.provider && !v.terms.deadline.IsZero() {
+				providers[e.on] = append(providers[e.on], pod)
+			}
+		}
+	}
+	return func(pod *resident) time.Duration {
+		if _, seen := known[pod]; !seen {
+			known[pod] = 0 // ends a cycle
+			var after time.Duration
+			for _, provider := range providers[pod] {
+				after = max(after, lead(provider))
+			}
+			known[pod] = time.Duration(v.terms.boundedGrace(pod))*time.Second + min(after, longestGrace*time.Second)
+		}
+		return known[pod]
+	}
+}

@@ -1,0 +1,178 @@
+package drain
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
+
+	"github.com/drainkit/drainkit/internal/pdb"
+	"github.com/drainkit/drainkit/internal/podinfo"
+)
+
+// budgetCheck predicts the server's answer to an eviction. The server enforces
+// budgets itself, so a wrong guess costs only time or a request.
+type budgetCheck struct {
+	// first is a budget that selects the pod, and draws the one whose room the eviction would take.
+	first, draws *policyv1.PodDisruptionBudget
+	// closed means that the eviction would be refused.
+	closed bool
+}
+
+func (s *scheduler) checkBudget(pod *resident) budgetCheck {
+	if s.terms.deletes || pdb.Exempt(pod.obj) {
+		return budgetCheck{}
+	}
+	budgets, _ := s.snapshot.Budgets(pod.obj)
+	if len(budgets) == 0 {
+		return budgetCheck{}
+	}
+	draws, accepted := pdb.Charge(pod.obj, budgets)
+	return budgetCheck{budgets[0], draws, !accepted}
+}
+
+func (c budgetCheck) subject() subject {
+	if c.draws == nil {
+		return subject{kind: waitOverlap}
+	}
+	return subject{kind: waitBudget, budget: c.draws}
+}
+
+type candidate struct {
+	*resident
+	budgetCheck
+}
+
+// rank puts the pods that are likely to be refused last, so that they keep
+// neither a budget's room nor the turn of the volume pods from the rest.
+func (s *scheduler) rank(ready []*resident) []candidate {
+	candidates := make([]candidate, len(ready))
+	for i, pod := range ready {
+		candidates[i] = candidate{pod, s.checkBudget(pod)}
+	}
+	doubt := func(c candidate) int {
+		if c.closed {
+			return maxCount + 1
+		}
+		return c.attempt.Failures
+	}
+	slices.SortStableFunc(candidates, func(a, b candidate) int {
+		if order := cmp.Compare(doubt(a), doubt(b)); order != 0 || !s.policy.Volumes.Serial {
+			return order
+		}
+		return cmp.Compare(podinfo.Priority(b.obj), podinfo.Priority(a.obj))
+	})
+	return candidates
+}
+
+// evict acts on the pods that wait for no other pod.
+func (s *scheduler) evict(ready []*resident) {
+	// turn is the volume pod that is on its way out, if they go one at a time.
+	var turn *resident
+	// taken counts the evictions that the budgets do not show yet.
+	taken := map[*policyv1.PodDisruptionBudget]int{}
+	for _, pod := range s.verdicts.leaving {
+		if pod.terminating && pod.barred == noWait && s.terms.takesTurns(pod) {
+			turn = pod
+		}
+		if pod.terminating && !podinfo.Terminating(pod.obj) {
+			taken[s.checkBudget(pod).draws]++
+		}
+	}
+	refilling := sync.OnceValue(s.refillingFromHere)
+
+	s.actions = slices.Grow(s.actions, len(ready))
+	for _, c := range s.rank(ready) {
+		pod, due := c.resident, false
+		switch hasTurn := turn == nil || !s.terms.takesTurns(pod); {
+		case c.closed:
+			due = s.awaitBudget(c, refilling().Has(c.draws)) && hasTurn
+		case s.terms.timedOut:
+			if s.set(pod, StateWaiting, "the deadline has passed"); pod.attempt.Failures > 0 {
+				s.await(pod, idles, subject{kind: waitAnswer})
+			}
+		case !hasTurn:
+			s.set(pod, StateWaiting, "volume pods go one at a time, and "+turn.ref.path()+" is first")
+		case c.draws != nil && taken[c.draws] >= pdb.Room(c.draws):
+			s.standings[pod.index] = standing{StateWaiting, "other pods take the room in budget " + c.draws.Name + " first", c.draws.Name}
+		default:
+			due = s.awaitAnswer(pod)
+		}
+		if !due || s.terms.timedOut {
+			continue
+		}
+		s.actions = append(s.actions, s.removal(c))
+		if c.draws != nil {
+			taken[c.draws]++
+		}
+		if s.terms.takesTurns(pod) {
+			turn = pod
+			s.progress.remember(anyVolumePod, pod, UntilReattached, s.volumes.pending, s.now)
+		}
+	}
+}
+
+func (s *scheduler) removal(c candidate) Action {
+	action := Action{Kind: ActionEvict, Pod: c.ref, Probe: c.closed}
+	if grace, overridden := s.terms.graceFor(c.obj); overridden {
+		action.GraceSeconds = ptr.To(grace)
+	}
+	if s.terms.deletes {
+		action.Kind = ActionDelete
+	}
+	if c.draws != nil {
+		action.Budget = c.draws.Name
+	}
+	return action
+}
+
+// refillingFromHere returns the budgets with a pod that is terminating on this
+// node. That pod then explains the wait.
+func (s *scheduler) refillingFromHere() sets.Set[*policyv1.PodDisruptionBudget] {
+	refilling, read := sets.New[*policyv1.PodDisruptionBudget](), s.snapshot.view(nil)
+	for _, pod := range s.verdicts.leaving {
+		if pod.terminating && pod.barred == noWait {
+			budgets, _ := read.Budgets(pod.obj)
+			refilling.Insert(budgets...)
+		}
+	}
+	return refilling
+}
+
+// awaitBudget handles a pod whose budget is closed, and reports whether to probe it now.
+func (s *scheduler) awaitBudget(c candidate, refilling bool) bool {
+	pod, a := c.resident, c.attempt
+	s.standings[pod.index] = standing{StateWaiting, "budget " + c.first.Name + " has no room", c.first.Name}
+	switch {
+	case a.Answer == answerDenied:
+		s.await(pod, holds, subject{kind: waitAnswer})
+		s.await(pod, looms, c.subject())
+	case !s.terms.awaitsBudgets:
+		// One refusal abandons the pod, so only a failure is waited out.
+		return s.awaitAnswer(pod)
+	case refilling:
+		s.await(pod, looms, c.subject())
+	default:
+		s.await(pod, holds, c.subject())
+	}
+	if a.Answer == answerFailed {
+		return s.alarm.reached(a.retryAt())
+	}
+	return s.alarm.reached(a.probeAt())
+}
+
+// awaitAnswer handles a pod that nothing visible holds back, and reports
+// whether to try it now.
+func (s *scheduler) awaitAnswer(pod *resident) bool {
+	a := pod.attempt
+	if a.Failures == 0 && a.Answer != answerAccepted {
+		s.standings[pod.index].state, s.moving = StateEvicting, true
+		return true
+	}
+	s.set(pod, StateEvicting, a.describe())
+	s.await(pod, holds, subject{kind: waitAnswer})
+	return s.alarm.reached(a.retryAt())
+}

@@ -1,0 +1,183 @@
+package drain
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/drainkit/drainkit/csi"
+	"github.com/drainkit/drainkit/internal/podinfo"
+)
+
+// volumes is the value of track: what storage holds the drain, and whether anything moves.
+type volumes struct {
+	// listed is empty until something waits for volumes, as finding them costs reads.
+	listed []VolumePlan
+	// pending are those for which the drain waits.
+	pending []csi.Attachment
+	// elsewhere holds the PersistentVolumes that another node has attached, or is nil if unread.
+	elsewhere map[string]bool
+	// trapped are the pods that a CSI preemption deadlock holds.
+	trapped  map[*resident]*csi.Deadlock
+	stalled  bool
+	warnings []Warning
+	progress state
+	alarm    alarm
+}
+
+// track follows the node's volumes, and runs the drain's clocks.
+func track(s *scene, v *verdicts, g *graph) *volumes {
+	t := &volumes{progress: v.progress, alarm: s.newAlarm()}
+	if !v.terms.awaitsDetach {
+		t.progress.Handoffs = nil
+	}
+	handsOff := v.terms.awaitsDetach && (len(t.progress.Handoffs) > 0 || needsHandoffs(v, g))
+	providerNext := slices.ContainsFunc(v.leaving, func(pod *resident) bool {
+		return len(pod.services) > 0 && pod.removable() && !g.hasUsers(pod)
+	})
+	// A running clock has to be watched, as a returning pod stops it.
+	needed := len(v.leaving) == 0 || handsOff || v.terms.awaitsDetach && (providerNext || len(t.progress.Detaching) > 0)
+	if needed && !s.policy.Volumes.SkipDetachWait {
+		var attachments []*storagev1.VolumeAttachment
+		attachments, t.elsewhere = readAttachments(s, handsOff)
+		t.runDetachClocks(s, v, attachments)
+	}
+	if handsOff {
+		t.trackHandoffs(s, v, g)
+	}
+	if v.terms.kubeletActs && len(v.leaving) > 0 {
+		t.trapped = findDeadlocks(s, v)
+	}
+	t.progress.noteMeasure(measureOf(s, v, len(t.listed)), s.now)
+	t.stalled = t.alarm.elapsed(t.progress.Moved, s.policy.StallAfter)
+	return t
+}
+
+func readAttachments(s *scene, everywhere bool) (attachments []*storagev1.VolumeAttachment, elsewhere map[string]bool) {
+	snapshot := s.snapshot
+	if everywhere {
+		if all, read := list[*storagev1.VolumeAttachment](snapshot, Query{Kind: KindAttachment}); read {
+			elsewhere = map[string]bool{}
+			for _, a := range all {
+				if name := a.Spec.Source.PersistentVolumeName; name != nil && a.Spec.NodeName != s.node.Name && a.Status.Attached {
+					elsewhere[*name] = true
+				}
+			}
+			return all, elsewhere
+		}
+		// One unread list is enough to ask for.
+		snapshot = snapshot.view(nil)
+	}
+	attachments, _ = list[*storagev1.VolumeAttachment](snapshot, Query{Kind: KindAttachment, Node: s.node.Name})
+	return attachments, nil
+}
+
+// runDetachClocks lists the node's volumes, and times each one whose pods are gone.
+func (t *volumes) runDetachClocks(s *scene, v *verdicts, attachments []*storagev1.VolumeAttachment) {
+	var leaving, staying []*corev1.Pod
+	for _, pod := range v.pods {
+		if pod.stays != "" && pod.stays != StateAbandoned {
+			staying = append(staying, pod.obj)
+		} else {
+			leaving = append(leaving, pod.obj)
+		}
+	}
+	before := t.progress.Detaching
+	t.progress.Detaching = map[key]time.Time{}
+	since := func(a csi.Attachment) time.Time {
+		k := hashKey(a.ID())
+		start, running := before[k]
+		if !running {
+			start, t.progress.unsaved = s.now, true
+		}
+		t.progress.Detaching[k] = start
+		return start
+	}
+	attached := csi.Attached(s.node, attachments, leaving, staying, s.snapshot)
+	usersKnown := len(attached) == 0 || !hasUnknownUsers(s, v)
+	for _, a := range attached {
+		plan := VolumePlan{Name: volumeName(a), Driver: a.Driver, Detail: volumeDetail(a)}
+		switch {
+		case !v.terms.kubeletActs:
+			plan.Left, plan.Detail = true, "the node is unreachable, so it cannot detach"
+		case len(a.Users) > 0 || !usersKnown:
+			plan.Detail = "its pod is still on the node"
+		case t.alarm.elapsed(since(a), s.policy.Volumes.DetachTimeout):
+			plan.Left, plan.Detail = true, "the wait for it ran out: "+plan.Detail
+		}
+		if !plan.Left {
+			t.pending = append(t.pending, a)
+		}
+		t.listed = append(t.listed, plan)
+	}
+	for k, start := range before {
+		// A stored clock that has stopped must go at once, or it would run out
+		// early should the volume lose a pod again.
+		if _, running := t.progress.Detaching[k]; !running && !start.After(t.progress.Updated) {
+			t.progress.revise(s.now)
+			break
+		}
+	}
+}
+
+// hasUnknownUsers reports whether any volume may belong to a leaving pod.
+// Providers do not count, or one with an unread claim would wait for itself.
+func hasUnknownUsers(s *scene, v *verdicts) bool {
+	return slices.ContainsFunc(v.leaving, func(pod *resident) bool {
+		return len(pod.services) == 0 && slices.ContainsFunc(csi.Uses(pod.obj, s.snapshot), func(u csi.Use) bool { return u.Unknown })
+	})
+}
+
+// servedBy returns a volume that has lost its pods and still needs provider.
+func (t *volumes) servedBy(provider *resident) *csi.Attachment {
+	for i := 0; i < len(t.pending) && len(provider.services) > 0; i++ {
+		a := &t.pending[i]
+		use := csi.Use{Driver: a.Driver, Unknown: a.Driver == "" && a.Name == ""}
+		if len(a.Users) == 0 && slices.ContainsFunc(provider.services, func(s csi.Service) bool { return s.Covers(use) }) {
+			return a
+		}
+	}
+	return nil
+}
+
+// findDeadlocks returns the pods that a CSI preemption deadlock holds. That
+// includes running pods with the same driver: evicting them would stop them
+// and free nothing.
+func findDeadlocks(s *scene, v *verdicts) map[*resident]*csi.Deadlock {
+	suspect := func(pod *corev1.Pod) bool {
+		return podinfo.Terminating(pod) && !podinfo.Finished(pod) &&
+			(podinfo.Preempted(pod) || s.now.After(pod.DeletionTimestamp.Time)) && len(csi.Uses(pod, s.snapshot)) > 0
+	}
+	if !slices.ContainsFunc(s.pods, suspect) {
+		return nil
+	}
+	unscheduled, _ := list[*corev1.Pod](s.snapshot, Query{Kind: KindPod, Unscheduled: true})
+	node := csi.NodeState{Node: s.node, Pods: append(unscheduled, s.pods...), Catalog: s.snapshot, Providers: s.policy.Volumes.Providers}
+	held := map[*resident]*csi.Deadlock{}
+	for _, d := range node.Deadlocks() {
+		for _, pod := range v.leaving {
+			needsDriver := slices.ContainsFunc(csi.Uses(pod.obj, s.snapshot), func(u csi.Use) bool { return slices.Contains(d.Drivers, u.Driver) })
+			if held[pod] == nil && (slices.Contains(d.Victims, pod.obj) || needsDriver && !podinfo.Finished(pod.obj)) {
+				held[pod] = &d
+			}
+		}
+	}
+	return held
+}
+
+func volumeName(a csi.Attachment) string {
+	return cmp.Or(a.PersistentVolume, string(a.Name), a.VolumeAttachment)
+}
+
+func volumeDetail(a csi.Attachment) string {
+	switch {
+	case a.DetachError != "":
+		return "detaching fails: " + clip(a.DetachError, maxAnswerText)
+	case a.InUse:
+		return "the kubelet has not unmounted it"
+	}
+	return "it is still attached"
+}

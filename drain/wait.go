@@ -1,0 +1,75 @@
+package drain
+
+import (
+	"time"
+
+	policyv1 "k8s.io/api/policy/v1"
+
+	"github.com/drainkit/drainkit/csi"
+)
+
+// wait is something outside the drain that has to happen first. Every wait is
+// diagnosed, so no drain can stall in silence.
+type wait struct {
+	subject
+	// pod is nil for a wait of the drain as a whole.
+	pod   *resident
+	stake stake
+}
+
+// subject is what is waited for. Its kind tells which fields are set.
+type subject struct {
+	kind     waitKind
+	since    time.Time
+	budget   *policyv1.PodDisruptionBudget
+	volume   *csi.Attachment
+	cycle    *cycle
+	deadlock *csi.Deadlock
+}
+
+type waitKind uint8
+
+const (
+	noWait          waitKind = iota
+	waitRefusal              // for a filter to change its mind
+	waitAllowance            // for a workload to stop returning
+	waitCycle                // for one pod of cycle to go
+	waitDeadlock             // for the plugin of deadlock to start
+	waitCompletion           // for the pod to finish
+	waitTermination          // for the pod to go, which has been due since
+	waitAnswer               // for the server to accept the pod's removal
+	waitOverlap              // for only one budget to select the pod
+	waitBudget               // for room in budget
+	waitRefill               // for budget to have enough healthy pods
+	waitReplicas             // for those pods of budget that are not healthy
+	waitDetach               // for volume to leave the node
+	waitReattach             // for volume to reach another node
+)
+
+// stake is what the end of a wait would mean to the drain.
+type stake uint8
+
+const (
+	// holds: the drain would go on. Until there is a cause or a stall, that counts as movement.
+	holds stake = iota
+	// idles: other things hold the drain too.
+	idles
+	// looms: the pod's turn has not come, or another wait explains this one.
+	// Only an evident cause is reported.
+	looms
+)
+
+// object identifies what is waited for.
+func (w *wait) object() any {
+	switch {
+	case w.budget != nil:
+		return w.budget
+	case w.volume != nil:
+		return w.volume
+	case w.cycle != nil:
+		return w.cycle
+	case w.deadlock != nil:
+		return w.deadlock
+	}
+	return w.pod
+}
