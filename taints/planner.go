@@ -12,6 +12,9 @@ import (
 // lastSecond is 9999-12-31T23:59:59Z, where RFC 3339 ends.
 const lastSecond = 253402300799
 
+// maxSkew is how far ahead another component's clock is believed.
+const maxSkew = time.Minute
+
 // Planner is the default [TaintEvictionPlanner]. The zero value is ready to use.
 //
 // Each NoExecute taint has its own clock for each pod. It starts at the later of
@@ -19,6 +22,8 @@ const lastSecond = 253402300799
 // runs for the seconds of the first matching toleration. The earliest deadline
 // wins. No toleration, or zero or negative seconds, means now. No seconds, or a
 // deadline after the year 9999, means never.
+//
+// The not-ready and unreachable taints also share one clock; see [Outage].
 type Planner struct {
 	Matcher Matcher
 }
@@ -30,12 +35,17 @@ func (p Planner) Plan(node *corev1.Node, pods []*corev1.Pod, state State, now ti
 		return Plan{}
 	}
 	now = now.UTC()
+	if state.NodeUID != node.UID {
+		state = State{}
+	}
 	clocks, next := startClocks(node, state, now)
+	pods = slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return pod == nil || pod.Spec.NodeName != node.Name })
+	if next.Outage = p.followOutage(state.Outage, clocks, pods, now); next.Outage.Key != "" {
+		next.NodeUID = node.UID
+	}
 	plan := Plan{State: next}
 	for _, pod := range pods {
-		if pod != nil && pod.Spec.NodeName == node.Name {
-			plan.Pods = append(plan.Pods, p.decide(pod, clocks, now))
-		}
+		plan.Pods = append(plan.Pods, p.decide(pod, clocks, next.Outage, now))
 	}
 	slices.SortFunc(plan.Pods, func(a, b Decision) int { return a.Pod.compare(b.Pod) })
 	return plan
@@ -70,8 +80,8 @@ func startClocks(node *corev1.Node, state State, now time.Time) ([]taintClock, S
 	for _, taint := range node.Spec.Taints {
 		switch {
 		case taint.Effect != corev1.TaintEffectNoExecute:
-		case taint.TimeAdded.IsZero():
-			clocks = append(clocks, taintClock{taint, state.firstSeen(node, taint, now)})
+		case !dated(taint, now):
+			clocks = append(clocks, taintClock{taint, state.firstSeen(taint, now)})
 		default:
 			clocks = append(clocks, taintClock{taint, taint.TimeAdded.UTC()})
 		}
@@ -81,7 +91,7 @@ func startClocks(node *corev1.Node, state State, now time.Time) ([]taintClock, S
 	})
 	var next State
 	for _, c := range clocks {
-		if c.taint.TimeAdded.IsZero() {
+		if !dated(c.taint, now) {
 			next.NodeUID = node.UID
 			next.FirstSeen = append(next.FirstSeen, Sighting{Key: c.taint.Key, Value: c.taint.Value, At: c.since})
 		}
@@ -89,17 +99,27 @@ func startClocks(node *corev1.Node, state State, now time.Time) ([]taintClock, S
 	return clocks, next
 }
 
-func (p Planner) decide(pod *corev1.Pod, clocks []taintClock, now time.Time) Decision {
+// dated reports whether the taint has a timeAdded that can be believed.
+func dated(taint corev1.Taint, now time.Time) bool {
+	return !taint.TimeAdded.IsZero() && taint.TimeAdded.Sub(now) <= maxSkew
+}
+
+func (p Planner) decide(pod *corev1.Pod, clocks []taintClock, outage Outage, now time.Time) Decision {
 	d := Decision{
 		Pod:         PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
 		Terminating: pod.DeletionTimestamp != nil,
 	}
-	bound := boundAt(pod)
+	bound := boundAt(pod, now)
 	for _, c := range clocks {
 		toleration, matched := p.Matcher.Match(pod.Spec.Tolerations, c.taint)
 		at, limited := now, true
 		if matched {
 			at, limited = expiry(toleration.TolerationSeconds, latest(c.since, bound), now)
+		}
+		if isOutage(c.taint) {
+			if shared, ok := expiry(p.outageSeconds(pod, c.taint), latest(outage.Since, bound), now); ok && shared.Before(at) {
+				at = shared
+			}
 		}
 		earliest := limited && (d.When == Never || at.Before(d.At))
 		if earliest {
@@ -133,11 +153,11 @@ func expiry(seconds *int64, start, now time.Time) (at time.Time, limited bool) {
 }
 
 // boundAt falls back on creation: a pod that is created with a node name has no
-// PodScheduled condition until its kubelet reports.
-func boundAt(pod *corev1.Pod) time.Time {
+// PodScheduled condition until its kubelet reports, by a clock that may be wrong.
+func boundAt(pod *corev1.Pod, now time.Time) time.Time {
 	at := pod.CreationTimestamp.Time
 	for _, c := range pod.Status.Conditions {
-		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionTrue {
+		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionTrue && c.LastTransitionTime.Sub(now) <= maxSkew {
 			at = latest(at, c.LastTransitionTime.Time)
 		}
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -122,13 +123,14 @@ type taintsPod struct {
 }
 
 func (in taintsInput) report(planner taints.Planner, added []corev1.Taint, now time.Time) (taintsReport, error) {
+	r := taintsReport{Node: in.node.Name, Now: now, Pods: []taintsPod{}}
 	state, err := taints.StateOf(in.node)
-	if err != nil {
+	if errors.Is(err, taints.ErrMalformed) {
+		r.Notes = append(r.Notes, "Ignored: "+err.Error())
+	} else if err != nil {
 		return taintsReport{}, err
 	}
 	plan := planner.Preview(in.node, in.pods, state, now, added...)
-
-	r := taintsReport{Node: in.node.Name, Now: now, Pods: []taintsPod{}}
 	for _, d := range plan.Pods {
 		pod := taintsPod{
 			Namespace: d.Pod.Namespace, Name: d.Pod.Name, UID: d.Pod.UID, When: d.When.String(),

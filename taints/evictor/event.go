@@ -21,6 +21,9 @@ const (
 	Refused EventKind = "Refused"
 	// Failed means that a call for a pod failed. The pod is tried again.
 	Failed EventKind = "Failed"
+	// StateReset means that the node's damaged state was replaced, which restarts
+	// the clocks that it held. Err tells what was wrong.
+	StateReset EventKind = "StateReset"
 )
 
 // Event is something that a host may turn into a log line, a Kubernetes Event
@@ -31,6 +34,6 @@ type Event struct {
 	Decision taints.Decision
 	// Previous is the decision before a Moved or Cancelled event.
 	Previous taints.Decision
-	// Err is the cause of a Refused or Failed event.
+	// Err is the cause of a Refused, Failed or StateReset event.
 	Err error
 }

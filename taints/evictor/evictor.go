@@ -70,12 +70,14 @@ type Evictor struct {
 type memory struct {
 	// reported is the plan that events have described so far.
 	reported taints.Plan
-	// ended holds stored sightings whose taint was seen to be gone, until the
-	// store agrees. If the taint returns first, it must not get its old clock.
-	ended []taints.Sighting
+	// ended holds the stored sightings and outage whose taints were seen to be gone,
+	// until the store agrees. If a taint returns first, it must not get its old clock.
+	ended taints.State
 	// attempts keeps a pod that always fails from taking every token.
 	attempts map[taints.PodRef]int
 }
+
+func (m memory) hasEnded() bool { return !m.ended.Equal(taints.State{}) }
 
 // New returns an Evictor, or an error that names what is wrong with config.
 func New(config Config) (*Evictor, error) {
@@ -120,7 +122,7 @@ func (e *Evictor) remember(node string, m memory) {
 			attempts[d.Pod] = m.attempts[d.Pod]
 		}
 	}
-	if len(attempts) == 0 && len(m.ended) == 0 {
+	if len(attempts) == 0 && !m.hasEnded() {
 		return
 	}
 	m.attempts = attempts

@@ -50,9 +50,12 @@ type view struct {
 	node   *corev1.Node // nil if there is none
 	pods   []*corev1.Pod
 	stored taints.State
+	damage error // why the stored state could not be read
 	plan   taints.Plan
 	at     time.Time
 }
+
+func (v view) unsaved() bool { return v.damage != nil || !v.plan.State.Equal(v.stored) }
 
 func (s *step) run(ctx context.Context) {
 	if s.settledInCache(ctx) {
@@ -67,14 +70,14 @@ func (s *step) run(ctx context.Context) {
 // Anything else, a miss or an error included, is left to a live read: the cache
 // may be older than the last one, and would announce changes that never happened.
 func (s *step) settledInCache(ctx context.Context) bool {
-	if s.Cache == nil || len(s.ended) > 0 || slices.ContainsFunc(s.reported.Pods, isDue) {
+	if s.Cache == nil || s.hasEnded() || slices.ContainsFunc(s.reported.Pods, isDue) {
 		return false
 	}
 	// Only an annotation is as old as the cached node. Any other store may know
 	// of a taint that the cache has yet to show, which would look like its end.
 	_, annotated := s.Store.(annotationStore)
 	v, err := s.read(ctx, s.Cache, annotated)
-	if err != nil || v.node == nil || !v.plan.State.Equal(v.stored) {
+	if err != nil || v.node == nil || v.unsaved() {
 		return false
 	}
 	if slices.ContainsFunc(v.plan.Pods, isDue) || len(v.plan.Changes(s.reported)) > 0 {
@@ -92,13 +95,16 @@ func (s *step) sync(ctx context.Context) (view, bool) {
 		s.fail(err)
 		return view{}, false
 	}
-	if !v.plan.State.Equal(v.stored) {
+	if v.unsaved() {
 		err = s.Store.Save(ctx, v.node, v.plan.State)
 	}
 	if err != nil {
 		s.fail(fmt.Errorf("save first-seen state: %w", err))
 	} else {
-		s.ended = nil
+		s.ended = taints.State{}
+		if v.damage != nil {
+			s.OnEvent(Event{Kind: StateReset, Node: s.name, Err: v.damage})
+		}
 	}
 	s.report(v.plan)
 	return v, true
@@ -114,18 +120,13 @@ func (s *step) read(ctx context.Context, r Reader, noteEnds bool) (view, error) 
 		return view{}, err
 	}
 	v := view{node: node, at: s.Clock.Now()}
-	if v.stored, err = s.Store.Load(ctx, node); err != nil {
+	if v.stored, err = s.Store.Load(ctx, node); errors.Is(err, taints.ErrMalformed) {
+		v.stored, v.damage = taints.State{}, err
+	} else if err != nil {
 		return view{}, fmt.Errorf("load first-seen state: %w", err)
 	}
-	state := taints.State{NodeUID: v.stored.NodeUID}
-	for _, seen := range v.stored.FirstSeen {
-		switch {
-		case slices.ContainsFunc(s.ended, seen.Equal):
-		case noteEnds && !stillOn(node, seen):
-			s.ended = append(s.ended, seen)
-		default:
-			state.FirstSeen = append(state.FirstSeen, seen)
-		}
+	if noteEnds {
+		s.noteEnds(v)
 	}
 	// Most nodes have no such taint and never had, and their pods need no read.
 	if slices.ContainsFunc(node.Spec.Taints, isNoExecute) || len(s.reported.Pods) > 0 {
@@ -133,8 +134,31 @@ func (s *step) read(ctx context.Context, r Reader, noteEnds bool) (view, error) 
 			return view{}, err
 		}
 	}
-	v.plan = s.Planner.Plan(node, v.pods, state, v.at)
+	v.plan = s.Planner.Plan(node, v.pods, s.withoutEnded(v.stored), v.at)
 	return v, nil
+}
+
+// noteEnds remembers the stored clocks that the node has no taint for.
+func (s *step) noteEnds(v view) {
+	running := taints.Planner{}.Plan(v.node, nil, taints.State{}, v.at).State
+	for _, seen := range s.withoutEnded(v.stored).FirstSeen {
+		if !slices.ContainsFunc(running.FirstSeen, func(r taints.Sighting) bool { return r.Key == seen.Key && r.Value == seen.Value }) {
+			s.ended.FirstSeen = append(s.ended.FirstSeen, seen)
+		}
+	}
+	if running.Outage.Key == "" && v.stored.Outage.Key != "" {
+		s.ended.Outage = v.stored.Outage
+	}
+}
+
+func (s *step) withoutEnded(state taints.State) taints.State {
+	state.FirstSeen = slices.DeleteFunc(slices.Clone(state.FirstSeen), func(seen taints.Sighting) bool {
+		return slices.ContainsFunc(s.ended.FirstSeen, seen.Equal)
+	})
+	if state.Outage.Since.Equal(s.ended.Outage.Since) {
+		state.Outage = taints.Outage{}
+	}
+	return state
 }
 
 func (s *step) report(plan taints.Plan) {
@@ -156,12 +180,6 @@ func (s *step) requeue(d time.Duration) {
 	if s.result.RequeueAfter == 0 || d < s.result.RequeueAfter {
 		s.result.RequeueAfter = d
 	}
-}
-
-func stillOn(node *corev1.Node, seen taints.Sighting) bool {
-	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool {
-		return isNoExecute(t) && t.Key == seen.Key && t.Value == seen.Value && t.TimeAdded.IsZero()
-	})
 }
 
 func isNoExecute(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectNoExecute }

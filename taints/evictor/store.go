@@ -12,7 +12,8 @@ import (
 // Store keeps each node's first-seen state across restarts. It must not change
 // the node that it is given.
 type Store interface {
-	// Load returns what was last saved for the node, or the zero State.
+	// Load returns what was last saved for the node, or the zero State. After
+	// an error that wraps taints.ErrMalformed, the state is replaced.
 	Load(ctx context.Context, node *corev1.Node) (taints.State, error)
 	// Save replaces the node's state. After the zero State, nothing need be kept.
 	Save(ctx context.Context, node *corev1.Node, state taints.State) error
@@ -28,7 +29,7 @@ func (annotationStore) Load(_ context.Context, node *corev1.Node) (taints.State,
 
 func (s annotationStore) Save(ctx context.Context, node *corev1.Node, state taints.State) error {
 	changed := node.DeepCopy()
-	if len(state.FirstSeen) == 0 {
+	if state.Equal(taints.State{}) {
 		delete(changed.Annotations, taints.StateAnnotation)
 	} else {
 		data, err := state.MarshalJSON()
