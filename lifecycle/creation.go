@@ -3,9 +3,13 @@ package lifecycle
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/drainkit/drainkit/internal/nodeinfo"
 )
 
 // CreationPhase is a stage of a machine's creation.
@@ -41,6 +45,37 @@ const (
 // phase. Each defaults to ten minutes.
 type CreationPolicy struct {
 	InstanceTimeout, RegistrationTimeout, ReadyTimeout time.Duration
+	// Gates, if set, names what else keeps a Ready node from counting as running.
+	// NetworkUnavailable=True always does.
+	Gates *StartupGates
+}
+
+// StartupGates are the signs of a node that is Ready and cannot take pods yet.
+type StartupGates struct {
+	// Conditions must each be False or absent.
+	Conditions []corev1.NodeConditionType
+	// Taints are the keys of taints that must be gone.
+	Taints []string
+}
+
+// awaited completes "waiting for", and is empty for a node that has started.
+func (p CreationPolicy) awaited(node *corev1.Node) string {
+	gates := ptr.Deref(p.Gates, StartupGates{})
+	if !nodeinfo.Ready(node) {
+		return "it to be Ready"
+	}
+	for _, c := range node.Status.Conditions {
+		if c.Type == corev1.NodeNetworkUnavailable && c.Status == corev1.ConditionTrue ||
+			c.Status != corev1.ConditionFalse && slices.Contains(gates.Conditions, c.Type) {
+			return "its condition " + string(c.Type) + " to be False"
+		}
+	}
+	for _, key := range gates.Taints {
+		if hasTaint(node, key) {
+			return "its taint " + key + " to go"
+		}
+	}
+	return ""
 }
 
 // CreationFacts is what is known of a machine that is being created.
@@ -74,23 +109,24 @@ type CreationStatus struct {
 func (p CreationPolicy) Status(facts CreationFacts, now time.Time) CreationStatus {
 	node, m := facts.Node, facts.Machine
 	if m.Matches(node) {
-		ready, since := readiness(node)
-		if ready {
-			return CreationStatus{Phase: CreationRunning, Reason: ReasonReady, Message: "node " + node.Name + " is Ready"}
-		}
-		if !node.CreationTimestamp.IsZero() {
-			since = node.CreationTimestamp.Time
-		}
-		s := begin(CreationWaitingForReady, since, p.ReadyTimeout, now)
-		if s.TimedOut {
-			return s.with(ReasonReadyTimeout, "node %s registered, but was not Ready by %s; check its kubelet and network plugin", node.Name, stamp(s.Deadline))
-		}
-		return s.with(ReasonInProgress, "node %s registered; waiting for it to be Ready", node.Name)
+		return p.starting(node, now)
 	}
 	if facts.InstanceCreated.IsZero() && !facts.Instance.exists() {
 		return p.creating(facts, now)
 	}
 	return p.registering(facts, now)
+}
+
+func (p CreationPolicy) starting(node *corev1.Node, now time.Time) CreationStatus {
+	awaited := p.awaited(node)
+	if awaited == "" {
+		return CreationStatus{Phase: CreationRunning, Reason: ReasonReady, Message: "node " + node.Name + " is Ready"}
+	}
+	s := begin(CreationWaitingForReady, cmp.Or(node.CreationTimestamp.UTC(), notReadySince(node)), p.ReadyTimeout, now)
+	if s.TimedOut {
+		return s.with(ReasonReadyTimeout, "node %s registered, but the wait for %s ran out at %s; check its kubelet and network plugin", node.Name, awaited, stamp(s.Deadline))
+	}
+	return s.with(ReasonInProgress, "node %s registered; waiting for %s", node.Name, awaited)
 }
 
 func (p CreationPolicy) creating(facts CreationFacts, now time.Time) CreationStatus {
@@ -107,6 +143,9 @@ func (p CreationPolicy) creating(facts CreationFacts, now time.Time) CreationSta
 func (p CreationPolicy) registering(facts CreationFacts, now time.Time) CreationStatus {
 	s := begin(CreationWaitingForRegistration, cmp.Or(facts.InstanceCreated.UTC(), facts.Machine.Created), p.RegistrationTimeout, now)
 	switch {
+	case nodeinfo.Ready(facts.Node) && facts.Machine.mayOwn(facts.Node) && facts.Machine.compareIDs(facts.Node) == idsUnrelated:
+		s.TimedOut = false
+		return s.with(ReasonNameCollision, "%s", doubt(facts.Machine, facts.Node))
 	case facts.Node != nil && facts.Node.Name == facts.Machine.NodeName:
 		return s.with(ReasonNameCollision, "the instance was created, but the name %s is held by the node of another instance (providerID %q)", facts.Node.Name, facts.Node.Spec.ProviderID)
 	case !s.TimedOut:

@@ -11,7 +11,13 @@ import (
 
 func TestCreationStatus(t *testing.T) {
 	type facts = lifecycle.CreationFacts
-	policy := lifecycle.CreationPolicy{InstanceTimeout: 2 * time.Hour, RegistrationTimeout: 20 * time.Minute}
+	policy := lifecycle.CreationPolicy{InstanceTimeout: 2 * time.Hour, RegistrationTimeout: 20 * time.Minute,
+		Gates: &lifecycle.StartupGates{Conditions: []corev1.NodeConditionType{"KernelDeadlock"}, Taints: []string{"starting"}}}
+	with := func(kind corev1.NodeConditionType, status corev1.ConditionStatus) *corev1.Node {
+		return newNode("a", aged(time.Minute), func(n *corev1.Node) {
+			n.Status.Conditions = append(n.Status.Conditions, corev1.NodeCondition{Type: kind, Status: status})
+		})
+	}
 	lately, longAgo := noon.Add(-15*time.Minute), noon.Add(-3*time.Hour)
 	since := func(created time.Time) lifecycle.Machine {
 		m := machineOf("a")
@@ -38,6 +44,12 @@ func TestCreationStatus(t *testing.T) {
 		{"lingering namesake", facts{Machine: since(lately), InstanceCreated: lately, Node: newNode("a", func(n *corev1.Node) { n.Spec.ProviderID = "" })}, lifecycle.CreationWaitingForRegistration, lifecycle.ReasonNameCollision, false},
 		{"registered", facts{Node: newNode("a", down, aged(time.Minute))}, lifecycle.CreationWaitingForReady, lifecycle.ReasonInProgress, false},
 		{"never Ready", facts{Node: newNode("a", down, aged(10*time.Minute))}, lifecycle.CreationWaitingForReady, lifecycle.ReasonReadyTimeout, true},
+		{"no network", facts{Node: with("NetworkUnavailable", "True")}, lifecycle.CreationWaitingForReady, lifecycle.ReasonInProgress, false},
+		{"network", facts{Node: with("NetworkUnavailable", "False")}, lifecycle.CreationRunning, lifecycle.ReasonReady, false},
+		{"gating condition", facts{Node: with("KernelDeadlock", "Unknown")}, lifecycle.CreationWaitingForReady, lifecycle.ReasonInProgress, false},
+		{"start-up taint", facts{Node: newNode("a", func(n *corev1.Node) { n.Spec.Taints = []corev1.Taint{{Key: "starting"}} })}, lifecycle.CreationWaitingForReady, lifecycle.ReasonReadyTimeout, true},
+		{"ID with a zone", facts{InstanceCreated: longAgo, NodeRead: true, Node: newNode("a", func(n *corev1.Node) { n.Spec.ProviderID = "vm:///zone/a" })}, lifecycle.CreationRunning, lifecycle.ReasonReady, false},
+		{"ID of another form", facts{InstanceCreated: longAgo, NodeRead: true, Node: newNode("a", func(n *corev1.Node) { n.Spec.ProviderID = "metal://7" })}, lifecycle.CreationWaitingForRegistration, lifecycle.ReasonNameCollision, false},
 		{"Ready", facts{Machine: since(longAgo), Node: newNode("a")}, lifecycle.CreationRunning, lifecycle.ReasonReady, false},
 	} {
 		tc.facts.Machine = since(tc.facts.Machine.Created)

@@ -77,7 +77,7 @@ func witnesses(node *corev1.Node, all []*corev1.Node) []*corev1.Node {
 
 func likeness(a, b *corev1.Node) (score int) {
 	for _, same := range []bool{ // weightiest first
-		providerName(a) == providerName(b),
+		scheme(a.Spec.ProviderID) == scheme(b.Spec.ProviderID),
 		a.Labels[corev1.LabelTopologyRegion] == b.Labels[corev1.LabelTopologyRegion],
 		a.Labels[corev1.LabelTopologyZone] == b.Labels[corev1.LabelTopologyZone],
 		isControlPlane(a) == isControlPlane(b),
@@ -88,11 +88,4 @@ func likeness(a, b *corev1.Node) (score int) {
 		}
 	}
 	return score
-}
-
-func providerName(node *corev1.Node) string {
-	if name, _, found := strings.Cut(node.Spec.ProviderID, "://"); found {
-		return name
-	}
-	return ""
 }

@@ -48,8 +48,9 @@ func (p DeadNodePolicy) Validate() error {
 	return errors.Join(errs...)
 }
 
-// Decide returns the next thing to do about a node. A Ready node is never
-// deleted or tainted, whatever the provider says.
+// Decide returns the next thing to do about a node. Whatever the provider says, a
+// Ready node is never deleted or tainted, and one whose kubelet is alive is never
+// deleted or marked out of service.
 func (p DeadNodePolicy) Decide(node *corev1.Node, facts Facts, now time.Time) Decision {
 	switch {
 	case nodeinfo.Ready(node):
@@ -95,8 +96,7 @@ func (p DeadNodePolicy) remove(node *corev1.Node, facts Facts, now time.Time, re
 	if at.After(now) {
 		return decide(NoAction, ReasonRateLimited, "%s; the rate limit holds the node until %s at least", cause, stamp(at)).until(at)
 	}
-	_, since := readiness(node)
-	d := decide(DeleteNode, reason, "%s, and the node has not been Ready since %s", cause, stamp(since))
+	d := decide(DeleteNode, reason, "%s, and the node has not been Ready since %s", cause, stamp(notReadySince(node)))
 	d.History = &history
 	return d
 }
@@ -104,13 +104,14 @@ func (p DeadNodePolicy) remove(node *corev1.Node, facts Facts, now time.Time, re
 // guard returns what holds back a step that cannot be undone, if anything does.
 // fate completes "the node".
 func (p DeadNodePolicy) guard(node *corev1.Node, facts Facts, now time.Time, fate string) (Decision, bool) {
-	_, since := readiness(node)
 	minAge, notReadyFor := cmp.Or(p.MinAge, 10*time.Minute), cmp.Or(p.NotReadyFor, 5*time.Minute)
 	if facts.NoProvider {
 		notReadyFor = max(notReadyFor, p.DeleteAfter)
 	}
-	oldEnough, downEnough := node.CreationTimestamp.Add(minAge), since.Add(notReadyFor)
+	oldEnough, downEnough := node.CreationTimestamp.Add(minAge), notReadySince(node).Add(notReadyFor)
 	switch {
+	case reporting(node, now):
+		return kubeletAlive("posts its status"), true
 	case now.Before(oldEnough) && oldEnough.After(downEnough):
 		return decide(NoAction, ReasonTooYoung, "the node %s at %s, when it is %v old", fate, stamp(oldEnough), minAge).until(oldEnough), true
 	case now.Before(downEnough):
@@ -121,5 +122,9 @@ func (p DeadNodePolicy) guard(node *corev1.Node, facts Facts, now time.Time, fat
 	if d, holds := p.Brake.check(node, facts.Nodes, "are not Ready", func(n *corev1.Node) bool { return !nodeinfo.Ready(n) }); holds {
 		return d, true
 	}
-	return p.crossCheck(node, facts)
+	if d, holds := p.crossCheck(node, facts); holds {
+		return d, true
+	}
+	// The Lease goes last, as no precondition on the write can cover it.
+	return checkLease(node, facts, now)
 }

@@ -22,6 +22,9 @@ const (
 	ReadNodes Action = "ReadNodes"
 	// ReadInstance asks for the instance of Decision.Subject.
 	ReadInstance Action = "ReadInstance"
+	// ReadLease asks for the Lease of Decision.Subject, from no cache. Only a
+	// caller that sets Facts.Leases gets it.
+	ReadLease Action = "ReadLease"
 )
 
 // A write to a node must pin its UID and resourceVersion.
@@ -54,6 +57,7 @@ const (
 	ReasonControlPlane     Reason = "ControlPlane"
 	ReasonTooYoung         Reason = "TooYoung"
 	ReasonRecentlyReady    Reason = "RecentlyReady"
+	ReasonKubeletAlive     Reason = "KubeletAlive"
 	ReasonNoProvider       Reason = "NoProvider"
 	ReasonInstanceUnknown  Reason = "InstanceUnknown"
 	ReasonInstanceRunning  Reason = "InstanceRunning"
@@ -84,7 +88,7 @@ type Decision struct {
 	// At is when the wait that holds the node ends, or zero if time alone changes nothing.
 	At time.Time
 
-	// Subject is the node that ReadInstance asks about. It may be another one.
+	// Subject is the node that ReadInstance or ReadLease asks about. It may be another one.
 	Subject *corev1.Node
 	// Machine is the node's machine, if it has exactly one.
 	Machine *Machine

@@ -91,11 +91,16 @@ func (p DeletionPolicy) Plan(facts DeletionFacts, state DeletionState, now time.
 		state = DeletionState{deletionV1{Version: formatVersion, MachineUID: facts.Machine.UID}}.End("", now)
 	}
 	state.s.InstanceGone = facts.Instance == InstanceGone || state.s.InstanceGone && !facts.Instance.exists()
+	state = state.notAfter(now)
 	if !facts.NodeRead {
 		facts.Node = nil
 	}
 	collision := facts.Node != nil && !state.owns(facts.Machine, facts.Node)
+	var unsure string
 	if collision {
+		if nodeinfo.Ready(facts.Node) && facts.Machine.mayOwn(facts.Node) && state.s.NodeUID == "" && !state.s.InstanceGone {
+			unsure = doubt(facts.Machine, facts.Node)
+		}
 		facts.Node = nil
 	} else if facts.Node != nil {
 		state.s.NodeUID = facts.Node.UID
@@ -108,7 +113,11 @@ func (p DeletionPolicy) Plan(facts DeletionFacts, state DeletionState, now time.
 			plan.Deadline = state.current().Started.Add(rule.Timeout)
 		}
 		late := rule.Timeout > 0 && !now.Before(plan.Deadline)
-		outcome := plan.assess(facts)
+		outcome := plan.assess(facts, now)
+		if unsure != "" && plan.Phase.drains() {
+			// The node may be neither drained nor taken down undrained.
+			outcome, plan.Message = "", unsure
+		}
 		switch {
 		case rule.Skip:
 			outcome = OutcomeSkipped
@@ -119,7 +128,7 @@ func (p DeletionPolicy) Plan(facts DeletionFacts, state DeletionState, now time.
 			outcome = OutcomeTimedOut
 		}
 		if outcome == "" {
-			if collision {
+			if collision && unsure == "" {
 				plan.Message += "; the node of its name belongs to another instance, and is left alone"
 			}
 			return plan
@@ -138,13 +147,13 @@ func (s DeletionState) owns(m Machine, node *corev1.Node) bool {
 	case node.UID == s.s.NodeUID || node.UID == m.NodeUID:
 		return true
 	case m.identifies(node):
-		return !removed || !nodeinfo.Ready(node)
+		return !removed || !nodeinfo.Ready(node) && !node.CreationTimestamp.After(s.s.Phases[PhaseDeleteNode.index()].Started)
 	}
 	return s.s.NodeUID == "" && !removed
 }
 
 // assess returns how the phase has ended. If it has not, it sets Act and Message.
-func (plan *DeletionPlan) assess(facts DeletionFacts) Outcome {
+func (plan *DeletionPlan) assess(facts DeletionFacts, now time.Time) Outcome {
 	switch plan.Phase {
 	case PhasePreDrainHooks:
 		return plan.awaitHooks("pre-drain", facts.Hooks.PreDrain)
@@ -175,9 +184,9 @@ func (plan *DeletionPlan) assess(facts DeletionFacts) Outcome {
 			return OutcomeSkipped
 		}
 		return plan.act("releasing node " + node.Name)
-	case plan.State.s.InstanceGone && nodeinfo.Ready(node):
+	case plan.State.s.InstanceGone && reporting(node, now):
 		// Either the node's status lags, or the provider looks in the wrong place.
-		plan.Message = "the provider calls the instance gone while node " + node.Name + " is Ready; waiting until they agree"
+		plan.Message = "the provider calls the instance gone while node " + node.Name + " is Ready or reporting; waiting until they agree"
 		return ""
 	case plan.State.s.InstanceGone:
 		return OutcomeSkipped

@@ -37,6 +37,8 @@ func phases() []Phase {
 
 func (p Phase) index() int { return slices.Index(phases(), p) }
 
+func (p Phase) drains() bool { return p == PhaseCordon || p == PhaseDrain || p == PhaseVolumeWait }
+
 // Outcome is how a phase ended.
 type Outcome string
 
@@ -95,6 +97,16 @@ func (s DeletionState) End(outcome Outcome, now time.Time) DeletionState {
 	s.s.Phases = append(s.Phases(), PhaseRecord{Phase: phases()[n], Started: now.UTC()})
 	if n > 0 {
 		s.s.Phases[n-1].Outcome = outcome
+	}
+	return s
+}
+
+// notAfter restarts the current phase if a wrong clock put its start in the
+// future, where its timeout would not run.
+func (s DeletionState) notAfter(now time.Time) DeletionState {
+	if s.current().Started.After(now) {
+		s.s.Phases = s.Phases()
+		s.s.Phases[len(s.s.Phases)-1].Started = now.UTC()
 	}
 	return s
 }

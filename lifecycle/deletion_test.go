@@ -47,6 +47,7 @@ func TestDeletionPlan(t *testing.T) {
 		{name: "unread, timed out", from: "DeleteNode", policy: policy{DeleteNode: minute, ReleaseFinalizer: skip}, unread: true, want: "Done", waits: true},
 		{name: "instance gone", from: "Drain", facts: facts{Node: newNode("a", down), Instance: gone, Hooks: lifecycle.Hooks{PreTerminate: []string{"etcd"}}}, want: "PreTerminateHooks", waits: true},
 		{name: "instance gone, node Ready", from: "Drain", facts: facts{Node: newNode("a"), Instance: gone}, want: "Drain", waits: true, says: "is Ready"},
+		{name: "instance gone, kubelet reporting", from: "Drain", facts: facts{Node: newNode("a", posted(noon, time.Time{})), Instance: gone}, want: "Drain", waits: true},
 		{name: "the instance is never given up", from: "DeleteInstance", policy: policy{DeleteInstance: minute}, want: "DeleteInstance", overdue: true},
 		{name: "a node that was not deleted is not released", from: "DeleteNode", policy: policy{DeleteNode: minute}, facts: facts{Node: newNode("a", held)}, want: "Done", waits: true},
 		{name: "a node that is to stay is released", from: "DeleteNode", policy: policy{DeleteNode: skip}, facts: facts{Node: newNode("a", held)}, want: "ReleaseFinalizer"},
@@ -83,5 +84,26 @@ func TestAnotherMachinesStateIsDropped(t *testing.T) {
 	facts.Machine.UID = "successor"
 	if plan := (lifecycle.DeletionPolicy{}).Plan(facts, stateAt(lifecycle.PhaseDeleteInstance), noon); plan.Phase != lifecycle.PhaseCordon {
 		t.Errorf("got %+v", plan)
+	}
+}
+
+func TestAReadyNodeOfTheMachinesNameIsNotTakenDownUndrained(t *testing.T) {
+	for id, want := range map[string]struct {
+		phase lifecycle.Phase
+		act   bool
+	}{"vm:///zone/a": {"Cordon", true}, "metal://7": {"Cordon", false}, "vm://new": {"DeleteInstance", true}} {
+		facts := lifecycle.DeletionFacts{Machine: machineOf("a"), NodeRead: true, Node: newNode("a", func(n *corev1.Node) { n.Spec.ProviderID = id })}
+		if plan := (lifecycle.DeletionPolicy{}).Plan(facts, lifecycle.DeletionState{}, noon); plan.Phase != want.phase || plan.Act != want.act {
+			t.Errorf("%s: %+v", id, plan)
+		}
+	}
+}
+
+func TestAPhaseThatStartsInTheFutureTimesOut(t *testing.T) {
+	policy, now := lifecycle.DeletionPolicy{Drain: lifecycle.PhaseRule{Timeout: time.Minute}}, noon.AddDate(-1, 0, 0)
+	facts := lifecycle.DeletionFacts{Machine: machineOf("a"), Node: newNode("a"), NodeRead: true}
+	first := policy.Plan(facts, stateAt(lifecycle.PhaseDrain), now)
+	if second := policy.Plan(facts, first.State, now.Add(time.Minute)); first.Phase != "Drain" || second.Phase != "VolumeWait" {
+		t.Errorf("%s, then %s", first.Phase, second.Phase)
 	}
 }

@@ -5,10 +5,8 @@ import (
 	"slices"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
-
-	"github.com/drainkit/drainkit/internal/nodeinfo"
 )
 
 // InstanceState is what a provider says of the VM or server under a node. Any
@@ -28,48 +26,6 @@ const (
 
 func (s InstanceState) exists() bool { return s == InstanceRunning || s == InstanceStopped }
 
-// Machine is the host's record of an instance, such as a cluster-api Machine.
-type Machine struct {
-	Namespace, Name string
-	UID             types.UID
-	// NodeName, NodeUID and ProviderID identify its node. Set those that are known.
-	NodeName   string
-	NodeUID    types.UID
-	ProviderID string
-	// Created, if set, keeps an older node from matching by its name alone.
-	Created time.Time
-	// Deleting is set once its deletion has begun.
-	Deleting bool
-}
-
-// String returns the name, with the namespace if there is one.
-func (m Machine) String() string {
-	if m.Namespace == "" {
-		return m.Name
-	}
-	return m.Namespace + "/" + m.Name
-}
-
-// Matches reports whether node is the machine's. An equal UID or providerID
-// decides. An equal name counts only if neither is known to differ, and the node
-// is not older than the machine.
-func (m Machine) Matches(node *corev1.Node) bool {
-	if node == nil {
-		return false
-	}
-	return m.identifies(node) || m.names(node) && !node.CreationTimestamp.Time.Before(m.Created.Truncate(time.Second))
-}
-
-// names reports whether the name is equal, and nothing else is known to differ.
-func (m Machine) names(node *corev1.Node) bool {
-	return m.NodeName == node.Name && m.NodeUID == "" && (m.ProviderID == "" || node.Spec.ProviderID == "")
-}
-
-// identifies is a match by more than a name, which can be reused.
-func (m Machine) identifies(node *corev1.Node) bool {
-	return m.NodeUID != "" && m.NodeUID == node.UID || m.ProviderID != "" && m.ProviderID == node.Spec.ProviderID
-}
-
 // Facts is what has been read for a decision on one node. With the zero Facts
 // a policy asks for what it needs, by a [Decision] whose Action is a read.
 type Facts struct {
@@ -85,6 +41,9 @@ type Facts struct {
 	// Instances holds the provider's answers by node name. A node that was
 	// asked about has an entry, even if the answer is unknown.
 	Instances map[string]InstanceState
+	// Leases holds the kubelets' Leases by node name, with nil for one that does
+	// not exist. Leave the map nil, and the policy does not ask for any.
+	Leases map[string]*coordinationv1.Lease
 	// NoProvider means that there is nobody to ask about instances.
 	NoProvider bool
 }
@@ -103,13 +62,6 @@ func (f Facts) machinesOf(node *corev1.Node) (matches, collisions []Machine) {
 	slices.SortFunc(matches, byName)
 	slices.SortFunc(collisions, byName)
 	return matches, collisions
-}
-
-// readiness returns whether a node is Ready, and since when it is or is not. A
-// node that never reported has not been Ready since its creation.
-func readiness(node *corev1.Node) (ready bool, since time.Time) {
-	c := nodeinfo.Readiness(node)
-	return nodeinfo.Ready(node), cmp.Or(c.LastTransitionTime.UTC(), c.LastHeartbeatTime.UTC(), node.CreationTimestamp.Time)
 }
 
 func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }

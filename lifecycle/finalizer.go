@@ -35,6 +35,10 @@ type FinalizerPolicy struct {
 	// KeepMachine releases a node that someone deleted, and leaves its machine.
 	// By default the machine is deleted, and the node waits for that.
 	KeepMachine bool
+	// UnmanagedAnnotation, if set, is the key of an annotation that takes a node
+	// out of the host's care. Such a node gets no finalizer, is no orphan, and
+	// goes without its machine.
+	UnmanagedAnnotation string
 	// Brake counts the nodes that have the finalizer and no machine.
 	Brake Brake
 }
@@ -46,10 +50,14 @@ func (p FinalizerPolicy) Validate() error { return p.Brake.validate() }
 func (p FinalizerPolicy) Decide(node *corev1.Node, finalizer string, facts Facts, _ time.Time) Decision {
 	matches, collisions := facts.machinesOf(node)
 	held := slices.Contains(node.Finalizers, finalizer)
+	_, unmanaged := node.Annotations[p.UnmanagedAnnotation]
+	p.KeepMachine = p.KeepMachine || unmanaged
 	var d Decision
 	switch {
 	case !held && node.DeletionTimestamp != nil:
 		d = terminating(node)
+	case unmanaged && node.DeletionTimestamp == nil:
+		d = decide(NoAction, ReasonNotManaged, "the node is left alone: it has the annotation %s", p.UnmanagedAnnotation)
 	case len(matches) > 1:
 		d = decide(NoAction, ReasonSeveralMachines, "the node is left alone until only one of the machines %v matches it", matches)
 	case len(matches) == 1:
@@ -95,9 +103,9 @@ func (p FinalizerPolicy) orphan(node *corev1.Node, finalizer string, facts Facts
 		return decide(ReleaseFinalizer, ReasonMachineGone, "the node is deleted and has no machine")
 	case isKept(node):
 		return optedOut()
-	case slices.ContainsFunc(facts.Machines, func(m Machine) bool { return m.names(node) }):
-		// Either its successor, or its own machine restored from a backup.
-		return decide(NoAction, ReasonNameCollision, "the node stays until the newer machine of its name has a providerID or node UID to compare")
+	case slices.ContainsFunc(facts.Machines, func(m Machine) bool { return m.protects(node) }):
+		// Its successor, or its own machine: restored from a backup, or with a providerID that is spelt otherwise.
+		return decide(NoAction, ReasonNameCollision, "the node stays until it is not Ready, and the machine of its name is known to have another instance than %q", node.Spec.ProviderID)
 	case len(facts.Nodes) == 0:
 		return needNodes()
 	}

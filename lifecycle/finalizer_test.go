@@ -17,14 +17,18 @@ func TestMatches(t *testing.T) {
 		machine lifecycle.Machine
 		want    bool
 	}{
-		"nothing known":           {lifecycle.Machine{}, false},
-		"name":                    {lifecycle.Machine{NodeName: "a"}, true},
-		"name, newer machine":     {lifecycle.Machine{NodeName: "a", Created: noon}, false},
-		"name, other providerID":  {lifecycle.Machine{NodeName: "a", ProviderID: "vm://new"}, false},
-		"name, other UID":         {lifecycle.Machine{NodeName: "a", NodeUID: "new"}, false},
-		"providerID alone":        {lifecycle.Machine{ProviderID: "vm://a", Created: noon}, true},
-		"registered again":        {lifecycle.Machine{NodeUID: "old", ProviderID: "vm://a"}, true},
-		"UID, respelt providerID": {lifecycle.Machine{NodeUID: "uid-a", ProviderID: "vm:///a"}, true},
+		"nothing known":             {lifecycle.Machine{}, false},
+		"name":                      {lifecycle.Machine{NodeName: "a"}, true},
+		"name, newer machine":       {lifecycle.Machine{NodeName: "a", Created: noon}, false},
+		"name, other providerID":    {lifecycle.Machine{NodeName: "a", ProviderID: "vm://new"}, false},
+		"name, other UID":           {lifecycle.Machine{NodeName: "a", NodeUID: "new"}, false},
+		"providerID alone":          {lifecycle.Machine{ProviderID: "vm://a", Created: noon}, true},
+		"registered again":          {lifecycle.Machine{NodeUID: "old", ProviderID: "vm://a"}, true},
+		"name, ID that ends alike":  {lifecycle.Machine{NodeName: "a", ProviderID: "vm:///region/A"}, true},
+		"ID that ends alike":        {lifecycle.Machine{ProviderID: "vm:///region/a"}, false},
+		"by the host's matcher":     {lifecycle.Machine{ProviderID: "vm:///region/a", IDMatcher: lifecycle.LastSegment{}}, true},
+		"not by the host's matcher": {lifecycle.Machine{NodeName: "a", ProviderID: "vm:///region/b", IDMatcher: lifecycle.LastSegment{}}, false},
+		"UID, respelt providerID":   {lifecycle.Machine{NodeUID: "uid-a", ProviderID: "vm:///a"}, true},
 	} {
 		if got := tc.machine.Matches(node); got != tc.want {
 			t.Errorf("%s: got %v", name, got)
@@ -38,6 +42,7 @@ func TestFinalizerPolicy(t *testing.T) {
 	deleting, twin, successor := m, m, m
 	deleting.Deleting, twin.Name, successor.ProviderID = true, "twin", "vm://new"
 	byName, newer := lifecycle.Machine{NodeName: "a"}, lifecycle.Machine{NodeName: "a", Created: noon}
+	handsOff := lifecycle.FinalizerPolicy{UnmanagedAnnotation: "off"}
 	const none, read = lifecycle.NoAction, lifecycle.ReadMachines
 
 	for _, tc := range []struct {
@@ -64,7 +69,12 @@ func TestFinalizerPolicy(t *testing.T) {
 		{name: "deleted orphan", node: newNode("a", held, deleted), cached: read, confirmed: lifecycle.ReleaseFinalizer, reason: lifecycle.ReasonMachineGone},
 		{name: "kept orphan", node: newNode("a", held, annotated(lifecycle.KeepAnnotation, "")), cached: read, confirmed: none, reason: lifecycle.ReasonOptedOut},
 		{name: "every machine missing", node: newNode("a", held), others: several(2, "b", held), cached: read, confirmed: none, reason: lifecycle.ReasonBrake},
-		{name: "orphan whose name is reused", node: newNode("a", held), machines: machines{successor}, cached: read, confirmed: lifecycle.DeleteNode, reason: lifecycle.ReasonMachineGone, collisions: 1},
+		{name: "Ready, and named by a machine", node: newNode("a", held), machines: machines{successor}, cached: read, confirmed: none, reason: lifecycle.ReasonNameCollision, collisions: 1},
+		{name: "down, and named by a machine with an ID of another form", node: newNode("a", held, down), machines: machines{{NodeName: "a", ProviderID: "metal://7"}}, cached: read, confirmed: none, reason: lifecycle.ReasonNameCollision, collisions: 1},
+		{name: "unmanaged", policy: handsOff, node: newNode("a", annotated("off", "1")), machines: machines{m}, reason: lifecycle.ReasonNotManaged},
+		{name: "unmanaged orphan", policy: handsOff, node: newNode("a", held, annotated("off", "")), reason: lifecycle.ReasonNotManaged},
+		{name: "unmanaged and deleted", policy: handsOff, node: newNode("a", held, deleted, annotated("off", "1")), machines: machines{m}, cached: read, confirmed: lifecycle.ReleaseFinalizer, reason: lifecycle.ReasonNodeDeleted},
+		{name: "orphan whose name is reused", node: newNode("a", held, down), machines: machines{successor}, cached: read, confirmed: lifecycle.DeleteNode, reason: lifecycle.ReasonMachineGone, collisions: 1},
 		{name: "stranger whose name is reused", node: newNode("a"), machines: machines{successor}, reason: lifecycle.ReasonNotManaged, collisions: 1},
 		{name: "successor or restored machine", node: newNode("a", held), machines: machines{newer}, cached: read, confirmed: none, reason: lifecycle.ReasonNameCollision, collisions: 1},
 	} {

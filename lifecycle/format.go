@@ -17,10 +17,13 @@ func decode[T any](what string, data []byte) (value T, err error) {
 	var header struct {
 		Version int `json:"version"`
 	}
-	if err = json.Unmarshal(data, &header); err == nil {
-		if header.Version != formatVersion {
-			return value, fmt.Errorf("%s: %w %d; this release reads %d", what, ErrVersion, header.Version, formatVersion)
-		}
+	switch err = json.Unmarshal(data, &header); {
+	case err != nil:
+	case header.Version > formatVersion:
+		return value, fmt.Errorf("%s: %w %d; this release reads %d, so upgrade, or remove it to start afresh", what, ErrVersion, header.Version, formatVersion)
+	case header.Version < 1:
+		err = errors.New("it has no version")
+	default:
 		err = json.Unmarshal(data, &value)
 	}
 	if err != nil {

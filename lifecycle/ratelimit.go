@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"slices"
 	"time"
 
@@ -23,10 +24,32 @@ type History struct {
 	deletions []pastDeletion
 }
 
+// A pastDeletion with no Node stands for a history that was lost, and fills the limit.
 type pastDeletion struct {
 	Node string    `json:"node"`
 	UID  types.UID `json:"uid,omitempty"`
 	At   time.Time `json:"at"`
+}
+
+// ReadHistory decodes a stored History, of which empty data is the zero value. It
+// mends what would hold the limit for ever: a deletion in the future counts from
+// now, and damaged data as a limit that was used up now. If mended is set, store
+// the result. The only error is [ErrVersion].
+func ReadHistory(data []byte, now time.Time) (h History, mended bool, err error) {
+	if len(data) == 0 {
+		return h, false, nil
+	}
+	if err := h.UnmarshalJSON(data); errors.Is(err, ErrVersion) {
+		return h, false, err
+	} else if err != nil {
+		return History{[]pastDeletion{{At: now.UTC()}}}, true, nil
+	}
+	for i, d := range h.deletions {
+		if d.At.After(now) {
+			h.deletions[i].At, mended = now.UTC(), true
+		}
+	}
+	return h, mended, nil
 }
 
 // admit returns the history with node in it, or else the time when there is room.
@@ -37,6 +60,9 @@ func (l RateLimit) admit(h History, node *corev1.Node, now time.Time) (History, 
 		return now.Sub(d.At) >= per || d.Node == node.Name && d.UID == node.UID
 	})
 	slices.SortStableFunc(recent, func(a, b pastDeletion) int { return a.At.Compare(b.At) })
+	if i := slices.IndexFunc(recent, func(d pastDeletion) bool { return d.Node == "" }); i >= 0 {
+		return h, recent[i].At.Add(per)
+	}
 	if len(recent) >= limit {
 		return h, recent[len(recent)-limit].At.Add(per)
 	}

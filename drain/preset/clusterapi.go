@@ -11,6 +11,7 @@ import (
 	"github.com/drainkit/drainkit/drain"
 	"github.com/drainkit/drainkit/internal/nodeinfo"
 	"github.com/drainkit/drainkit/internal/podinfo"
+	"github.com/drainkit/drainkit/internal/volumewait"
 )
 
 const (
@@ -38,19 +39,18 @@ type ClusterAPIOptions struct {
 // deletes a pod. While a rule is invalid it evicts nothing, and the blocker
 // names the rule.
 func ClusterAPI(o ClusterAPIOptions) drain.Policy {
-	var filters []drain.PodFilter
-	if _, ok := o.MachineAnnotations[capiExcludeDrain]; ok {
-		filters = append(filters, drain.Match(drain.Selector{}, skip(RuleExcluded, "its Machine has the annotation "+capiExcludeDrain)))
-	}
 	daemonSets := drain.SkipDaemonSetPods()
 	if o.PeerVerdicts {
 		daemonSets = drain.PodFilterFunc(skipRunningDaemonSetPods)
 	}
-	filters = append(filters, whileUnreachable(skipWholeSecondsPast(time.Second)), daemonSets,
-		drain.SkipMirrorPods(), drain.PodFilterFunc(drainLabel))
+	filters := []drain.PodFilter{whileUnreachable(skipWholeSecondsPast(time.Second)), daemonSets,
+		drain.SkipMirrorPods(), drain.PodFilterFunc(drainLabel)}
 	filters = append(filters, ruleFilters(o)...)
 
 	_, skipVolumes := o.MachineAnnotations[capiExcludeVolumes]
+	if _, ok := o.MachineAnnotations[capiExcludeDrain]; ok {
+		filters = []drain.PodFilter{excluded(filters, skipVolumes)}
+	}
 	return drain.Policy{
 		Filters:       append(filters, evictRest()),
 		HoldOnRefusal: true,
@@ -60,6 +60,22 @@ func ClusterAPI(o ClusterAPIOptions) drain.Policy {
 		Unreachable: drain.Unreachable{After: time.Nanosecond, GraceSeconds: ptr.To[int64](1), AwaitBudgets: true},
 		Waive:       waivers(o.PeerVerdicts),
 	}
+}
+
+// excluded evicts nothing. The volume wait is an opt-out of its own, and excuses
+// only the pods that filters would skip.
+func excluded(filters []drain.PodFilter, skipVolumes bool) drain.PodFilter {
+	return volumewait.Filter(RuleExcluded, "its Machine has the annotation "+capiExcludeDrain, func(pod *corev1.Pod, ctx drain.Context) bool {
+		if skipVolumes || nodeinfo.Silent(ctx.Node) {
+			return true
+		}
+		for _, filter := range filters {
+			if v := filter.Filter(pod, ctx); v.Decision != drain.NoOpinion {
+				return v.Decision == drain.Skip
+			}
+		}
+		return false
+	})
 }
 
 func whileUnreachable(filter drain.PodFilter) drain.PodFilter {

@@ -35,7 +35,9 @@ func ClusterAPIDeletion(o ClusterAPIOptions, nodeDeletionTimeout time.Duration) 
 	_, skipDrain := o.MachineAnnotations[capiExcludeDrain]
 	_, skipVolumes := o.MachineAnnotations[capiExcludeVolumes]
 	draining := lifecycle.PhaseRule{Skip: skipDrain, Timeout: o.DrainTimeout}
-	o.DrainTimeout = 0 // The phase keeps the time.
+	// The phases keep the time and the opt-out. The volume wait needs the drain's true verdicts.
+	o.DrainTimeout, o.MachineAnnotations = 0, maps.Clone(o.MachineAnnotations)
+	delete(o.MachineAnnotations, capiExcludeDrain)
 	return lifecycle.DeletionPolicy{
 		Cordon:           draining,
 		Drain:            draining,

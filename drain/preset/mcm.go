@@ -19,6 +19,9 @@ type MCMOptions struct {
 	// MachineLabels may hold force-deletion, which deletes every pod at once
 	// with no grace.
 	MachineLabels map[string]string
+	// KeepsNode marks the drain for an in-place update or a preservation. There the
+	// label force-drain=True takes the place of force-deletion.
+	KeepsNode bool
 	// Started is when DrainTimeout began to run, such as the Machine's
 	// deletionTimestamp. The default is the drain's first plan.
 	Started time.Time
@@ -50,13 +53,21 @@ func MCM(o MCMOptions) drain.Policy {
 	if !o.Started.IsZero() {
 		policy.Deadline = o.Started.Add(policy.Timeout)
 	}
-	if force, _ := strconv.ParseBool(o.MachineLabels["force-deletion"]); force {
+	if o.forced() {
 		policy.DisableEviction, policy.GraceSeconds = true, ptr.To[int64](0)
 		policy.Volumes = drain.Volumes{SkipDetachWait: true}
 		// Only escalation hastens a pod that is terminating already.
 		policy.Timeout = time.Nanosecond
 	}
 	return policy
+}
+
+func (o MCMOptions) forced() bool {
+	if o.KeepsNode {
+		return o.MachineLabels["force-drain"] == "True"
+	}
+	force, _ := strconv.ParseBool(o.MachineLabels["force-deletion"])
+	return force
 }
 
 func skipAllDaemonSetPods(pod *corev1.Pod, _ drain.Context) drain.Verdict {

@@ -24,6 +24,9 @@ A PROGRAM that looks in the wrong region or account finds nothing, and calls eve
 Use --cross-check=on if PROGRAM can look up any node: it is then asked about a few Ready nodes
 too, and is not believed if it calls one of them gone or stopped.
 
+A node whose kubelet still posts its status or renews its Lease is never deleted or marked
+out of service, whatever PROGRAM says.
+
 Control-plane nodes, and nodes annotated ` + lifecycle.KeepAnnotation + `=true, are left alone.`,
 	setup: func(flags *pflag.FlagSet) action {
 		o := &reapOptions{flags: flags}
@@ -110,7 +113,7 @@ func (o *reapOptions) run(ctx context.Context, a *app, args []string) error {
 		history.optional, history.warnings = !o.flags.Changed("state"), a.stderr
 		config.History = history
 	}
-	report := &reapReport{out: a.stdout, dryRun: o.dryRun, causes: map[string]error{}}
+	report := &reapReport{out: a.stdout, warnings: a.stderr, dryRun: o.dryRun, causes: map[string]error{}}
 	config.Client, config.OnEvent = reconciler.NewClient(clientset), report.note
 	r, err := reconciler.New(config)
 	if err != nil {

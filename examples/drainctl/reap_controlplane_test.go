@@ -14,6 +14,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -56,7 +57,7 @@ func deployReap(t *testing.T, f *controlplane.Fixture) (args []string, token str
 			t.Fatal(err)
 		}
 		for doc := range strings.SplitSeq(string(data), "\n---\n") {
-			var header metav1.TypeMeta
+			var header metav1.PartialObjectMetadata
 			switch err := yaml.Unmarshal([]byte(doc), &header); header.Kind {
 			case "ServiceAccount":
 				createDocument(t, doc, core.ServiceAccounts(ns))
@@ -67,9 +68,9 @@ func deployReap(t *testing.T, f *controlplane.Fixture) (args []string, token str
 			case "ClusterRoleBinding":
 				createDocument(t, doc, rbac.ClusterRoleBindings())
 			case "Role":
-				createDocument(t, doc, rbac.Roles(ns))
+				createDocument(t, doc, rbac.Roles(header.Namespace))
 			case "RoleBinding":
-				createDocument(t, doc, rbac.RoleBindings(ns))
+				createDocument(t, doc, rbac.RoleBindings(header.Namespace))
 			case "Deployment":
 				// A dry run, as its pod would land on the nodes of other tests.
 				pod = createDocument[appsv1.Deployment](t, doc, f.Client.AppsV1().Deployments(ns), metav1.DryRunAll).Spec.Template.Spec
@@ -80,6 +81,7 @@ func deployReap(t *testing.T, f *controlplane.Fixture) (args []string, token str
 	}
 	for _, right := range []authorizationv1.ResourceAttributes{
 		{Verb: "delete", Resource: "nodes"}, {Verb: "update", Resource: "configmaps", Namespace: ns, Name: "drainctl-reap"},
+		{Verb: "get", Group: coordinationv1.GroupName, Resource: "leases", Namespace: corev1.NamespaceNodeLease},
 	} {
 		f.Eventually("the example's rules hold", func() bool {
 			review, err := f.Client.AuthorizationV1().SubjectAccessReviews().Create(t.Context(), &authorizationv1.SubjectAccessReview{
@@ -157,6 +159,17 @@ func TestReapWithTheExampleManifests(t *testing.T) {
 	if tainted() {
 		t.Fatal("a dry run set a taint")
 	}
+	// A kubelet whose clock is hours behind renews its Lease.
+	leases := f.Client.CoordinationV1().Leases(corev1.NamespaceNodeLease)
+	lease, err := leases.Create(t.Context(), &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: nodes["gone1"].Name},
+		Spec: coordinationv1.LeaseSpec{RenewTime: &metav1.MicroTime{Time: time.Now().Add(-9 * time.Hour)}}}, metav1.CreateOptions{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	expect(example, "--dry-run", 0, 7, "gone1: kept (KubeletAlive)", "gone2: would delete")
+	if err := leases.Delete(t.Context(), lease.Name, metav1.DeleteOptions{}); err != nil {
+		t.Fatal(err)
+	}
 	kill("spare1")
 	expect(example, "--once", 0, 7, "gone1: kept (Brake)", "4 of 7", "off: tainted", "spare1: kept (InstanceRunning)")
 	nodes["spare1"].Revive()
@@ -175,7 +188,7 @@ func TestReapWithTheExampleManifests(t *testing.T) {
 	expect(example, "--state=default/other", 1, 6, "gone2: failed", "forbidden")
 
 	limited := f.User("nodes-only", rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"nodes"}, Verbs: []string{"get", "list", "delete"}})
-	expect([]string{"reap", "--kubeconfig", limited.Kubeconfig}, "--once", 0, 5, "warning: the rate limit holds only within this run", "gone2: deleted")
+	expect([]string{"reap", "--kubeconfig", limited.Kubeconfig}, "--once", 0, 5, "warning: the rate limit holds only within this run", "warning: heartbeats", "gone2: deleted")
 
 	// Left running with no PROGRAM, it makes its ConfigMap, and ends cleanly on a signal.
 	ctx, stop := context.WithCancel(t.Context())

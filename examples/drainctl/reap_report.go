@@ -8,18 +8,28 @@ import (
 	"github.com/drainkit/drainkit/lifecycle/reconciler"
 )
 
-// reapReport prints a node's decision when it differs from that of the last pass.
+// reapReport prints each write as it happens, and any other decision when it
+// differs from that of the last pass.
 type reapReport struct {
-	out    io.Writer
-	dryRun bool
+	out, warnings io.Writer
+	dryRun        bool
 	// causes holds why PROGRAM gave no answer in this pass, by node.
-	causes map[string]error
-	last   map[string]string
+	causes      map[string]error
+	last        map[string]string
+	leaseWarned bool
 }
 
 func (r *reapReport) note(e reconciler.Event) {
-	if e.Kind == reconciler.InstanceUnknown {
+	switch {
+	case e.Kind == reconciler.InstanceUnknown:
 		r.causes[e.Node] = e.Err
+	case e.Kind == reconciler.Applied:
+		fmt.Fprintln(r.out, escape(r.line(reconciler.Result{Node: e.Node, DeadNode: e.Decision})))
+	case e.Kind == reconciler.StateMended:
+		fmt.Fprintln(r.warnings, "warning:", escape(e.Err.Error()))
+	case e.Kind == reconciler.LeaseUnread && !r.leaseWarned:
+		r.leaseWarned = true
+		fmt.Fprintln(r.warnings, "warning: heartbeats are known only from each node's status:", escape(e.Err.Error()))
 	}
 }
 
@@ -32,7 +42,7 @@ func (r *reapReport) print(results []reconciler.Result, complete bool) {
 			continue
 		}
 		wrote := result.DeadNode.Action != lifecycle.NoAction && result.Err == nil && !r.dryRun
-		if lines[result.Node] = line; wrote || line != r.last[result.Node] {
+		if lines[result.Node] = line; !wrote && line != r.last[result.Node] {
 			fmt.Fprintln(r.out, escape(line))
 		}
 	}

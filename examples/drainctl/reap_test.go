@@ -146,6 +146,17 @@ func TestReapWakesWhenTheFirstNodeIsDue(t *testing.T) {
 	}
 }
 
+func TestReapPrintsADeletionAtOnceAndOnce(t *testing.T) {
+	var out strings.Builder
+	report := &reapReport{out: &out}
+	d, want := lifecycle.Decision{Action: lifecycle.DeleteNode, Reason: lifecycle.ReasonInstanceGone, Message: "gone"}, "a: deleted (InstanceGone): gone\n"
+	report.note(reconciler.Event{Kind: reconciler.Applied, Node: "a", Decision: d})
+	during := out.String()
+	if report.print([]reconciler.Result{{Node: "a", DeadNode: d}}, true); during != want || out.String() != want {
+		t.Errorf("during the pass %q, after it %q", during, &out)
+	}
+}
+
 func TestReapPrintsADecisionWhenItChanges(t *testing.T) {
 	var out strings.Builder
 	report := &reapReport{out: &out, causes: map[string]error{}}

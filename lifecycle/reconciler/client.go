@@ -3,7 +3,9 @@ package reconciler
 import (
 	"context"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
@@ -19,7 +21,14 @@ type Client interface {
 	DeleteNode(ctx context.Context, name string, opts metav1.DeleteOptions) error
 }
 
-// NewClient returns a Client over a real or fake clientset.
+// LeaseReader is an optional part of a Client. Without it, a kubelet's heartbeats
+// are known only from its node's status.
+type LeaseReader interface {
+	// NodeLease reads a node's Lease from no cache, and returns nil if there is none.
+	NodeLease(ctx context.Context, node string) (*coordinationv1.Lease, error)
+}
+
+// NewClient returns a Client over a real or fake clientset. It is a LeaseReader.
 func NewClient(clientset kubernetes.Interface) Client {
 	return clientsetClient{drainer.NewClient(clientset), kube.New(clientset)}
 }
@@ -31,6 +40,15 @@ type clientsetClient struct {
 
 func (c clientsetClient) DeleteNode(ctx context.Context, name string, opts metav1.DeleteOptions) error {
 	return c.api.DeleteNode(ctx, name, opts)
+}
+
+func (c clientsetClient) NodeLease(ctx context.Context, node string) (*coordinationv1.Lease, error) {
+	obj, err := c.api.Get(ctx, "Lease", corev1.NamespaceNodeLease, node)
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	lease, _ := obj.(*coordinationv1.Lease)
+	return lease, err
 }
 
 // Machines is the host's machine API.

@@ -130,7 +130,22 @@ func TestADeadNodeGoesOnlyOnceItsAbsenceIsConfirmed(t *testing.T) {
 	p.states, p.errs = map[string]lifecycle.InstanceState{"up": lifecycle.InstanceRunning}, map[string]error{"dead": errors.New("login failed")}
 	expect("failed login", settled, lifecycle.ReasonInstanceUnknown)
 
-	p.errs, p.before = nil, dead.Revive
+	p.errs = nil
+	sick, then := dead.Get(), metav1.NewTime(time.Now().Add(-9*time.Hour))
+	sick.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionFalse, LastHeartbeatTime: then, LastTransitionTime: then}}
+	sick, err := c.Client.CoreV1().Nodes().UpdateStatus(t.Context(), sick, metav1.UpdateOptions{FieldManager: "kubelet"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	expect("posting by a slow clock", settled, lifecycle.ReasonKubeletAlive)
+	// The same holds for a node that is old, as only the server's time of the post shows.
+	sick.CreationTimestamp = then
+	if d := settled.Decide(sick, lifecycle.Facts{Instances: map[string]lifecycle.InstanceState{sick.Name: lifecycle.InstanceGone}}, time.Now()); d.Reason != lifecycle.ReasonKubeletAlive {
+		t.Fatalf("an old node: %+v", d)
+	}
+
+	dead.Kill(time.Now().Add(-time.Hour))
+	p.before = dead.Revive
 	expect("back while the provider was asked", settled, lifecycle.ReasonReady)
 	p.before = nil
 	dead.Kill(time.Now().Add(-time.Hour))
@@ -144,6 +159,11 @@ func TestAReusedNameMisleadsNothing(t *testing.T) {
 	old := api.live[0]
 	api.live[0].Name, api.live[0].ProviderID = "successor", "new"
 	api.cached = api.live
+
+	if d := mustStep(t, r, n.Name).Finalizer; d.Reason != lifecycle.ReasonNameCollision || n.Get().DeletionTimestamp != nil {
+		t.Fatalf("while the node is Ready: %+v", d)
+	}
+	n.Kill(time.Now())
 
 	var collisions []lifecycle.Machine
 	mustStep(t, mustNew(t, reconciler.Config{Client: c.client, Machines: api, OnEvent: func(e reconciler.Event) { collisions = e.Decision.Collisions }}), n.Name)

@@ -78,7 +78,11 @@ func (s *sequence) load() (state lifecycle.DeletionState, err error) {
 	case s.DeleteInstance == nil && !s.Policy.DeleteInstance.Skip:
 		return state, errors.New("DeleteInstance is nil, and its phase is not skipped")
 	case s.State != "":
-		err = state.UnmarshalJSON([]byte(s.State))
+		if err = state.UnmarshalJSON([]byte(s.State)); err != nil && !errors.Is(err, lifecycle.ErrVersion) {
+			// From its first phase, a deletion skips nothing and shortens no wait.
+			s.config.OnEvent(Event{Kind: StateMended, Node: s.Machine.NodeName, Machine: s.Machine, Err: fmt.Errorf("the deletion starts again: %w", err)})
+			err = nil
+		}
 	}
 	return state, errors.Join(err, s.Policy.Validate(), s.Drain.Validate())
 }
@@ -143,8 +147,12 @@ func (s *sequence) findNode(ctx context.Context) (*corev1.Node, error) {
 // act does the work of a phase, and returns its outcome if it has ended.
 func (s *sequence) act(ctx context.Context, plan lifecycle.DeletionPlan) (lifecycle.Outcome, error) {
 	switch plan.Phase {
-	case lifecycle.PhaseCordon, lifecycle.PhaseDrain, lifecycle.PhaseVolumeWait:
+	case lifecycle.PhaseCordon:
+		return s.cordon(ctx, plan)
+	case lifecycle.PhaseDrain:
 		return s.drain(ctx, plan)
+	case lifecycle.PhaseVolumeWait:
+		return s.awaitVolumes(ctx, plan)
 	case lifecycle.PhaseDeleteInstance:
 		if gone, err := s.DeleteInstance(ctx); err != nil || !gone {
 			return "", err

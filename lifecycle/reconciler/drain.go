@@ -5,58 +5,122 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/drainkit/drainkit/drain"
 	"github.com/drainkit/drainkit/drain/drainer"
+	"github.com/drainkit/drainkit/internal/nodeinfo"
+	"github.com/drainkit/drainkit/internal/podinfo"
+	"github.com/drainkit/drainkit/internal/volumewait"
 	"github.com/drainkit/drainkit/lifecycle"
 )
 
-// drain does the work of the cordon, drain and volume phases.
-func (s *sequence) drain(ctx context.Context, plan lifecycle.DeletionPlan) (lifecycle.Outcome, error) {
-	d, err := drainer.New(drainer.Config{
+func (s *sequence) drainer(plan lifecycle.DeletionPlan, policy drain.Policy) (*drainer.Drainer, error) {
+	return drainer.New(drainer.Config{
 		Client: s.config.Client, Cache: s.config.Cache, Clock: s.config.Clock, Concurrency: s.config.DrainConcurrency,
-		NodeUID: plan.Node.UID, Policy: phasePolicy(s.Drain, plan),
+		NodeUID: plan.Node.UID, Policy: policy,
 		OnEvent: func(e drainer.Event) {
 			s.config.OnEvent(Event{Kind: Draining, Node: e.Node, Machine: s.Machine, Drain: e})
 		},
 	})
+}
+
+func (s *sequence) cordon(ctx context.Context, plan lifecycle.DeletionPlan) (lifecycle.Outcome, error) {
+	d, err := s.drainer(plan, s.Drain)
 	if err != nil {
 		return "", err
 	}
-	if plan.Phase == lifecycle.PhaseCordon {
-		return lifecycle.OutcomeCompleted, d.Cordon(ctx, plan.Node.Name)
+	return lifecycle.OutcomeCompleted, d.Cordon(ctx, plan.Node.Name)
+}
+
+func (s *sequence) drain(ctx context.Context, plan lifecycle.DeletionPlan) (lifecycle.Outcome, error) {
+	policy := s.Drain
+	if policy.Timeout > 0 {
+		policy.Deadline = earlier(policy.Deadline, recordOf(plan, lifecycle.PhaseDrain).Started.Add(policy.Timeout))
+		policy.Timeout = 0
+	}
+	switch result, err := s.step(ctx, plan, policy); {
+	case err != nil:
+		return "", err
+	case !slices.ContainsFunc(result.Pods, func(p drain.PodPlan) bool { return !p.State.Stays() }):
+		return lifecycle.OutcomeCompleted, nil
+	case result.Final():
+		return lifecycle.OutcomeTimedOut, nil
+	default:
+		return s.keepWaiting(result)
+	}
+}
+
+// awaitVolumes touches no pod, since the drain is over whether it finished or not.
+func (s *sequence) awaitVolumes(ctx context.Context, plan lifecycle.DeletionPlan) (lifecycle.Outcome, error) {
+	staying, err := s.staying(ctx, plan)
+	if err != nil {
+		return "", err
+	}
+	stays := func(pod *corev1.Pod, _ drain.Context) bool {
+		return s.Drain.Volumes.SkipDetachWait || staying.Has(drain.RefTo(pod))
+	}
+	result, err := s.step(ctx, plan, drain.Policy{
+		Filters: []drain.PodFilter{volumewait.Filter("DrainOver", "the drain is over", stays)},
+		Cordon:  s.Drain.Cordon, Volumes: s.Drain.Volumes, StallAfter: s.Drain.StallAfter,
+		Unreachable: drain.Unreachable{After: s.Drain.Unreachable.After, Since: s.Drain.Unreachable.Since},
+	})
+	switch {
+	case err != nil:
+		return "", err
+	case result.Outcome != drain.Drained:
+		return s.keepWaiting(result)
+	case !slices.ContainsFunc(result.Volumes, func(v drain.VolumePlan) bool { return v.Left }):
+		return lifecycle.OutcomeCompleted, nil
+	case nodeinfo.Silent(plan.Node):
+		return lifecycle.OutcomeSkipped, nil
+	}
+	return lifecycle.OutcomeTimedOut, nil
+}
+
+// staying returns the pods that the drain means to leave on the node. A pod that
+// it ran out of time for, or never came to, is not one of them.
+func (s *sequence) staying(ctx context.Context, plan lifecycle.DeletionPlan) (sets.Set[drain.Ref], error) {
+	policy := s.Drain
+	policy.OrderWebhooks, policy.Dependencies = false, nil
+	d, err := s.drainer(plan, policy)
+	if err != nil {
+		return nil, err
+	}
+	result, err := d.Plan(ctx, plan.Node.Name)
+	drained, staying := recordOf(plan, lifecycle.PhaseDrain).Outcome == lifecycle.OutcomeCompleted, sets.New[drain.Ref]()
+	for _, pod := range result.Pods {
+		// A drain that completed has also settled on the pods that keep returning.
+		if pod.State.Stays() && pod.State != drain.StateAbandoned || drained && !podinfo.Terminating(pod.Object) {
+			staying.Insert(pod.Pod)
+		}
+	}
+	return staying, err
+}
+
+func (s *sequence) step(ctx context.Context, plan lifecycle.DeletionPlan, policy drain.Policy) (drain.Plan, error) {
+	d, err := s.drainer(plan, policy)
+	if err != nil {
+		return drain.Plan{}, err
 	}
 	result, err := d.Step(ctx, plan.Node.Name)
 	if result.Outcome != "" {
 		s.result.Drain = &result
 	}
-	podsLeft := slices.ContainsFunc(result.Pods, func(p drain.PodPlan) bool { return !p.State.Stays() })
-	switch {
-	case err != nil:
-		return "", err
-	case result.Outcome == drain.Drained, plan.Phase == lifecycle.PhaseDrain && !podsLeft:
-		return lifecycle.OutcomeCompleted, nil
-	case result.Final():
-		return lifecycle.OutcomeTimedOut, nil
-	}
+	return result, err
+}
+
+func (s *sequence) keepWaiting(result drain.Plan) (lifecycle.Outcome, error) {
 	s.result.Plan.Message += ": " + result.Message()
 	s.result.RequeueAfter = result.RequeueAfter
 	return "", nil
 }
 
-func phasePolicy(policy drain.Policy, plan lifecycle.DeletionPlan) drain.Policy {
-	if plan.Phase == lifecycle.PhaseVolumeWait {
-		// The drain is over, whether it finished or not, so no pod is touched.
-		stay := drain.Verdict{Decision: drain.Skip, Rule: "DrainOver", Reason: "the drain is over"}
-		return drain.Policy{Filters: []drain.PodFilter{drain.Match(drain.Selector{}, stay)},
-			Cordon: policy.Cordon, Volumes: policy.Volumes, Unreachable: policy.Unreachable, StallAfter: policy.StallAfter}
-	}
-	if policy.Timeout > 0 {
-		// The node may carry the start time of an earlier drain, which has long run out.
-		records := plan.State.Phases()
-		policy.Deadline = earlier(policy.Deadline, records[len(records)-1].Started.Add(policy.Timeout))
-		policy.Timeout = 0
-	}
-	return policy
+// recordOf returns the record of a phase that has begun.
+func recordOf(plan lifecycle.DeletionPlan, phase lifecycle.Phase) lifecycle.PhaseRecord {
+	records := plan.State.Phases()
+	return records[slices.IndexFunc(records, func(r lifecycle.PhaseRecord) bool { return r.Phase == phase })]
 }
 
 func earlier(optional, t time.Time) time.Time {

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/drainkit/drainkit/drain"
@@ -16,7 +17,7 @@ import (
 	"github.com/drainkit/drainkit/lifecycle"
 )
 
-// maxReads bounds what one decision may ask for. Our policies need five at most.
+// maxReads bounds what one decision may ask for. Our policies need six at most.
 const maxReads = 16
 
 // pass gathers facts for nodes that were read before it began. In that order, a
@@ -35,8 +36,12 @@ type pass struct {
 }
 
 func (r *Reconciler) newPass() *pass {
-	return &pass{Reconciler: r, failed: map[lifecycle.Action]error{},
+	p := &pass{Reconciler: r, failed: map[lifecycle.Action]error{},
 		facts: lifecycle.Facts{Instances: map[string]lifecycle.InstanceState{}, NoProvider: r.config.Instances == nil}}
+	if _, ok := r.config.Client.(LeaseReader); ok {
+		p.facts.Leases = map[string]*coordinationv1.Lease{}
+	}
+	return p
 }
 
 // judge asks the policies about a node, up to the first write or error.
@@ -74,6 +79,8 @@ func (p *pass) settle(ctx context.Context, decide func() lifecycle.Decision) (li
 		case d.Action == lifecycle.ReadInstance && d.Subject != nil && !p.facts.NoProvider:
 			p.facts.Instances[d.Subject.Name] = p.askProvider(ctx, d.Subject)
 			err = ctx.Err()
+		case d.Action == lifecycle.ReadLease && d.Subject != nil && p.facts.Leases != nil:
+			err = p.readLease(ctx, d.Subject.Name)
 		default:
 			return d, nil
 		}
@@ -103,11 +110,34 @@ func (p *pass) confirmMachines(ctx context.Context) error {
 	return nil
 }
 
-func (p *pass) readNodes(ctx context.Context) (err error) {
-	if p.stored, err = p.config.History.Load(ctx); err == nil && len(p.stored) > 0 {
-		err = p.facts.History.UnmarshalJSON(p.stored)
+// readLease goes on without the permission, which a role need not grant.
+func (p *pass) readLease(ctx context.Context, node string) error {
+	lease, err := p.config.Client.(LeaseReader).NodeLease(ctx, node)
+	if kube.IsMissingPermission(err) {
+		p.config.OnEvent(Event{Kind: LeaseUnread, Node: node, Err: err})
+	} else if err != nil {
+		return err
 	}
-	if err != nil {
+	p.facts.Leases[node] = lease
+	return nil
+}
+
+func (p *pass) loadHistory(ctx context.Context) (err error) {
+	if p.stored, err = p.config.History.Load(ctx); err != nil {
+		return err
+	}
+	var mended bool
+	if p.facts.History, mended, err = lifecycle.ReadHistory(p.stored, p.config.Clock.Now()); !mended || p.config.DryRun {
+		return err
+	}
+	if p.stored, err = p.saveHistory(ctx, p.stored, p.facts.History); err == nil {
+		p.config.OnEvent(Event{Kind: StateMended, Err: errors.New("the record of recent deletions was damaged or dated in the future, so the rate limit counts from now")})
+	}
+	return err
+}
+
+func (p *pass) readNodes(ctx context.Context) (err error) {
+	if err = p.loadHistory(ctx); err != nil {
 		return fmt.Errorf("load the recent deletions: %w", err)
 	}
 	nodes := p.listed

@@ -22,6 +22,26 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drainctl
 subjects:
   - {kind: ServiceAccount, name: drainctl-reap, namespace: kube-system}
 ---
+# A fresh Lease shows a live kubelet, whose node is then left alone.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: drainctl-reap
+  namespace: kube-node-lease
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: drainctl-reap
+  namespace: kube-node-lease
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: drainctl-reap}
+subjects:
+  - {kind: ServiceAccount, name: drainctl-reap, namespace: kube-system}
+---
 # The recent deletions, for the rate limit. It is made here, as RBAC cannot limit `create` to one name.
 apiVersion: v1
 kind: ConfigMap

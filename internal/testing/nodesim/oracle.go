@@ -123,6 +123,7 @@ func (w *world) judgeEnd(results []reconciler.Result) {
 		case n.deleted() && n.held():
 			w.violate("%s hangs on our finalizer: %+v", n.Name, said)
 		case n.deleted():
+		case n.ready() && slices.ContainsFunc(w.machines, func(m *machine) bool { return m.exists && m.NodeName == n.Name && m.instance != n.instance }):
 		case n.orphan() && n.wasOurs && !n.kept():
 			if w.stats.Braked++; !w.most(abandoned) || said.Finalizer.Reason != "Brake" {
 				w.violate("the orphan %s stays: %+v", n.Name, said)

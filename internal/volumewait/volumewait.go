@@ -1,0 +1,37 @@
+// Package volumewait turns a drain into a wait for volumes that touches no pod.
+package volumewait
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/drainkit/drainkit/csi"
+	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/internal/podinfo"
+)
+
+// Filter awaits each pod that has a volume attached to the node, and skips all
+// others. Only the volumes of the pods for which stays is true are excused.
+func Filter(rule, reason string, stays func(*corev1.Pod, drain.Context) bool) drain.PodFilter {
+	return drain.PodFilterFunc(func(pod *corev1.Pod, ctx drain.Context) drain.Verdict {
+		if podinfo.Finished(pod) || stays(pod, ctx) || !holdsVolume(pod, ctx, stays) {
+			return drain.Verdict{Decision: drain.Skip, Rule: rule, Reason: reason}
+		}
+		return drain.Verdict{Decision: drain.WaitCompleted, Rule: rule, Reason: reason + ", and its volume is still attached"}
+	})
+}
+
+// holdsVolume goes by the node's status, which lists a volume from before it is
+// mounted. A claim that was not read may be any of them.
+func holdsVolume(pod *corev1.Pod, ctx drain.Context, stays func(*corev1.Pod, drain.Context) bool) bool {
+	uses := csi.Uses(pod, ctx.Snapshot)
+	if len(uses) == 0 {
+		return false
+	}
+	pods, _ := ctx.Snapshot.PodsOn(pod.Spec.NodeName)
+	staying := slices.DeleteFunc(slices.Clone(pods), func(p *corev1.Pod) bool { return !stays(p, ctx) })
+	unknown := slices.ContainsFunc(uses, func(u csi.Use) bool { return u.Unknown })
+	return slices.ContainsFunc(csi.Attached(ctx.Node, nil, []*corev1.Pod{pod}, staying, ctx.Snapshot),
+		func(a csi.Attachment) bool { return unknown || len(a.Users) > 0 })
+}

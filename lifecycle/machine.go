@@ -1,0 +1,123 @@
+package lifecycle
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/drainkit/drainkit/internal/nodeinfo"
+)
+
+// Machine is the host's record of an instance, such as a cluster-api Machine.
+type Machine struct {
+	Namespace, Name string
+	UID             types.UID
+	// NodeName, NodeUID and ProviderID identify its node. Set those that are known.
+	NodeName   string
+	NodeUID    types.UID
+	ProviderID string
+	// IDMatcher, if set, has the last word on whether ProviderID and a node's
+	// are of one instance.
+	IDMatcher IDMatcher `json:"-"`
+	// Created, if set, keeps an older node from matching by its name alone.
+	Created time.Time
+	// Deleting is set once its deletion has begun.
+	Deleting bool
+}
+
+// IDMatcher is for a provider whose machines and nodes spell a providerID
+// differently. It must be pure, and of a comparable type, since Machine is.
+type IDMatcher interface {
+	// SameInstance gets two providerIDs that are neither empty nor equal.
+	SameInstance(machineID, nodeID string) bool
+}
+
+// LastSegment is an IDMatcher that compares what follows the last slash, in any
+// case. So aws:///eu-west-1/i-1 is aws:///eu-west-1a/i-1.
+type LastSegment struct{}
+
+// SameInstance implements IDMatcher.
+func (LastSegment) SameInstance(machineID, nodeID string) bool {
+	last := func(id string) string { return id[strings.LastIndexByte(id, '/')+1:] }
+	return last(machineID) != "" && strings.EqualFold(last(machineID), last(nodeID))
+}
+
+// String returns the name, with the namespace if there is one.
+func (m Machine) String() string {
+	if m.Namespace == "" {
+		return m.Name
+	}
+	return m.Namespace + "/" + m.Name
+}
+
+// Matches reports whether node is the machine's. An equal UID or providerID
+// decides. An equal name counts if no UID is known, and either the providerIDs
+// end alike, or one is missing and the node is not older than the machine.
+func (m Machine) Matches(node *corev1.Node) bool {
+	if node == nil {
+		return false
+	}
+	older := node.CreationTimestamp.Time.Before(m.Created.Truncate(time.Second))
+	ids := m.compareIDs(node)
+	return m.identifies(node) || m.mayOwn(node) && (ids == idsEndAlike || ids == idsMissing && !older)
+}
+
+// idRelation is what a machine's providerID and a node's tell of their instances.
+type idRelation int
+
+const (
+	idsSame idRelation = iota
+	idsEndAlike
+	idsMissing
+	// idsUnrelated means that they have different forms, and so tell nothing.
+	idsUnrelated
+	idsDiffer
+)
+
+func (m Machine) compareIDs(node *corev1.Node) idRelation {
+	ours, theirs := m.ProviderID, node.Spec.ProviderID
+	switch {
+	case ours == "" || theirs == "":
+		return idsMissing
+	case ours == theirs || m.IDMatcher != nil && m.IDMatcher.SameInstance(ours, theirs):
+		return idsSame
+	case m.IDMatcher != nil:
+		return idsDiffer
+	case LastSegment{}.SameInstance(ours, theirs):
+		return idsEndAlike
+	case scheme(ours) != scheme(theirs) || strings.Count(ours, "/") != strings.Count(theirs, "/"):
+		return idsUnrelated
+	}
+	return idsDiffer
+}
+
+func scheme(providerID string) string {
+	if name, _, found := strings.Cut(providerID, "://"); found {
+		return name
+	}
+	return ""
+}
+
+// identifies is a match by more than a name, which can be reused.
+func (m Machine) identifies(node *corev1.Node) bool {
+	return m.NodeUID != "" && m.NodeUID == node.UID || m.compareIDs(node) == idsSame
+}
+
+// mayOwn reports whether the name is equal, and nothing shows the node to be another's.
+func (m Machine) mayOwn(node *corev1.Node) bool {
+	return m.NodeName == node.Name && m.NodeUID == "" && m.compareIDs(node) != idsDiffer
+}
+
+// protects reports whether a node that the machine does not match must not count as an orphan.
+func (m Machine) protects(node *corev1.Node) bool {
+	return m.mayOwn(node) || m.NodeName == node.Name && nodeinfo.Ready(node)
+}
+
+// doubt explains a node that the machine may own, and does not match.
+func doubt(m Machine, node *corev1.Node) string {
+	return fmt.Sprintf("node %s is Ready, and its providerID %q does not tell whether it is that of the machine's %q; set Machine.IDMatcher or Machine.NodeUID",
+		node.Name, node.Spec.ProviderID, m.ProviderID)
+}

@@ -1,0 +1,116 @@
+package reconciler_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/fake"
+	k8stesting "k8s.io/client-go/testing"
+	clocktesting "k8s.io/utils/clock/testing"
+
+	"github.com/drainkit/drainkit/drain/preset"
+	"github.com/drainkit/drainkit/lifecycle"
+	"github.com/drainkit/drainkit/lifecycle/reconciler"
+)
+
+// database is a node with one pod that never leaves by itself, and its attached volume.
+func database(labels map[string]string) *fake.Clientset {
+	n := node("a", "True")
+	n.Status.VolumesAttached = []corev1.AttachedVolume{{Name: "kubernetes.io/csi/disk^1"}}
+	return fake.NewClientset(n,
+		&corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv"}, Spec: corev1.PersistentVolumeSpec{
+			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: "disk", VolumeHandle: "1"}}}},
+		&corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "app", Name: "data"}, Spec: corev1.PersistentVolumeClaimSpec{VolumeName: "pv"}},
+		&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "app", Name: "db", Labels: labels}, Spec: corev1.PodSpec{NodeName: "a",
+			Volumes: []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}}}}})
+}
+
+func TestOnlyTheVolumeOfASkippedPodIsExcused(t *testing.T) {
+	excluded := map[string]string{"machine.cluster.x-k8s.io/exclude-node-draining": ""}
+	for name, tc := range map[string]struct {
+		options preset.ClusterAPIOptions
+		labels  map[string]string
+		want    string
+	}{
+		"the drain times out":   {preset.ClusterAPIOptions{DrainTimeout: time.Minute}, nil, "Drain TimedOut, VolumeWait TimedOut"},
+		"the drain is excluded": {preset.ClusterAPIOptions{MachineAnnotations: excluded}, nil, "Cordon Skipped, Drain Skipped, VolumeWait TimedOut"},
+		"the pod is skipped":    {preset.ClusterAPIOptions{MachineAnnotations: excluded}, map[string]string{"cluster.x-k8s.io/drain": "skip"}, "Cordon Skipped, Drain Skipped"},
+	} {
+		var d reconciler.Deletion
+		d.Policy, d.Hooks, d.Drain = preset.ClusterAPIDeletion(tc.options, 0)
+		d.Policy.VolumeWait.Timeout = 20 * time.Minute
+		clientset := database(tc.labels)
+		got := strings.TrimSuffix(deleteFully(t, clientset, clocktesting.NewFakeClock(noon), d), ", ReleaseFinalizer Skipped")
+		if evicted := count(clientset, "create") > 0; got != tc.want || evicted != (tc.options.DrainTimeout > 0) {
+			t.Errorf("%s: %s; evicted: %v", name, got, evicted)
+		}
+	}
+}
+
+func TestAFreshLeaseIsAVeto(t *testing.T) {
+	now := noon.Add(time.Hour)
+	forbidden := apierrors.NewForbidden(coordinationv1.Resource("leases"), "a", errors.New(`User "u" cannot get resource "leases"`))
+	for name, tc := range map[string]struct {
+		age  time.Duration
+		err  error
+		want lifecycle.Reason
+	}{
+		"fresh":             {age: 10 * time.Second, want: lifecycle.ReasonKubeletAlive},
+		"stale":             {age: time.Minute, want: lifecycle.ReasonInstanceGone},
+		"far in the future": {age: -time.Hour, want: lifecycle.ReasonInstanceGone},
+		"unreadable":        {err: errors.New("no route"), want: lifecycle.ReasonUnconfirmed},
+		"not granted":       {err: forbidden, want: lifecycle.ReasonInstanceGone},
+	} {
+		clientset := fake.NewClientset(node("a", "Unknown"), &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: "a"},
+			Spec: coordinationv1.LeaseSpec{RenewTime: &metav1.MicroTime{Time: now.Add(-tc.age)}}})
+		clientset.PrependReactor("get", "leases", func(k8stesting.Action) (bool, runtime.Object, error) { return tc.err != nil, nil, tc.err })
+		result, _ := mustNew(t, reconciler.Config{Client: reconciler.NewClient(clientset), Instances: &provider{}, Clock: clocktesting.NewFakeClock(now)}).Step(t.Context(), "a")
+		if result.DeadNode.Reason != tc.want || (count(clientset, "delete") == 1) != (tc.want == lifecycle.ReasonInstanceGone) {
+			t.Errorf("%s: %+v", name, result)
+		}
+	}
+}
+
+type storedHistory struct{ data []byte }
+
+func (h *storedHistory) Load(context.Context) ([]byte, error) { return h.data, nil }
+
+func (h *storedHistory) Save(_ context.Context, _, data []byte) error {
+	h.data = data
+	return nil
+}
+
+func TestABadHistoryHoldsTheLimitForOneSpan(t *testing.T) {
+	for _, stored := range []string{`{"version":1,"dele`, `{}`, `{"version":1,"deletions":[{"node":"b","at":"2099-01-01T00:00:00Z"}]}`} {
+		clientset, clock, history := fake.NewClientset(node("a", "Unknown")), clocktesting.NewFakeClock(noon.Add(time.Hour)), &storedHistory{[]byte(stored)}
+		for _, want := range []lifecycle.Reason{lifecycle.ReasonRateLimited, lifecycle.ReasonRateLimited, lifecycle.ReasonInstanceGone} {
+			r := mustNew(t, reconciler.Config{Client: reconciler.NewClient(clientset), Instances: &provider{}, Clock: clock, History: history,
+				DeadNodes: &lifecycle.DeadNodePolicy{RateLimit: lifecycle.RateLimit{Deletions: 1}}})
+			if d := mustStep(t, r, "a").DeadNode; d.Reason != want {
+				t.Errorf("%s at %v: %+v", stored, clock.Now(), d)
+			}
+			clock.Step(5 * time.Minute)
+		}
+	}
+}
+
+func TestADamagedDeletionStartsAgain(t *testing.T) {
+	var mended error
+	r := mustNew(t, reconciler.Config{Client: reconciler.NewClient(database(nil)), OnEvent: func(e reconciler.Event) {
+		if e.Kind == reconciler.StateMended {
+			mended = e.Err
+		}
+	}})
+	result, err := r.StepDeletion(t.Context(), reconciler.Deletion{Machine: lifecycle.Machine{NodeName: "a"}, State: `{"version":1,"phases":[{"pha`, DeleteInstance: vmGone})
+	if err != nil || mended == nil || result.Plan.Phase != lifecycle.PhaseDrain {
+		t.Errorf("%+v, error %v, event %v", result.Plan, err, mended)
+	}
+}
