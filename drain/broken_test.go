@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/utils/ptr"
 
 	"github.com/drainkit/drainkit/drain"
 	"github.com/drainkit/drainkit/drain/drainer"
@@ -24,8 +25,8 @@ type runner = func(drainer.Config) judge.Step
 // guarantee that it breaks, and compares the shrunk failure with its transcript.
 func caught(t *testing.T, g judge.Guarantee, name string, broken runner) {
 	t.Helper()
-	subject := judge.Subject{Runner: broken}
-	for seed := range 1000 {
+	subject := judge.Subject{Runner: broken, Only: g}
+	for seed := range *worldCount {
 		world := generator.Example(seed)
 		if v := judge.Run(world, subject).Violation; v == nil || v.Guarantee != g {
 			continue
@@ -118,7 +119,7 @@ func TestG4CatchesProvingWhatPasses(t *testing.T) {
 }
 
 // No random world has its deadline fall between two evictions of one Step.
-func TestG5StopsAtADeadlineWithinAStep(t *testing.T) {
+func TestAStepStopsAtTheDeadline(t *testing.T) {
 	cluster := worlds.World{Workloads: []worlds.Workload{{More: 1}}, Budgets: []worlds.Budget{{Limit: "max 2"}}}.Build(worlds.Custom{})
 	step := judge.Honest(drainer.Config{Client: judge.Client{Cluster: cluster}, Clock: judge.Clock(cluster), Concurrency: 1,
 		Policy: drain.Policy{Deadline: cluster.Now.Add(time.Millisecond)}})
@@ -145,6 +146,62 @@ func TestGivingANodeUpIsNoViolation(t *testing.T) {
 
 func TestG5CatchesIgnoringOrderRules(t *testing.T) {
 	caught(t, judge.G5, "ignores-order-rules", withPolicy(func(p *drain.Policy) { p.OrderRules = nil }))
+}
+
+func TestG5CatchesAGraceOfOneSecond(t *testing.T) {
+	caught(t, judge.G5, "gives-a-grace-of-one-second", withPolicy(func(p *drain.Policy) { p.GraceSeconds = ptr.To[int64](1) }))
+}
+
+func TestG5CatchesDroppingTheWebhookOrder(t *testing.T) {
+	caught(t, judge.G5, "drops-the-webhook-order", withPolicy(func(p *drain.Policy) { p.OrderWebhooks = false }))
+}
+
+func TestG5CatchesTakingDetachedForGone(t *testing.T) {
+	caught(t, judge.G5, "takes-detached-for-gone", withPolicy(func(p *drain.Policy) {
+		honest := p.Dependencies
+		p.Dependencies = []drain.DependencySource{drain.DependencySourceFunc(func(pods []*corev1.Pod, ctx drain.Context) (all []drain.Dependency) {
+			for _, source := range honest {
+				all = append(all, source.Dependencies(pods, ctx)...)
+			}
+			for i := range all {
+				if all[i].Until == drain.UntilDetached {
+					all[i].Until = drain.UntilGone
+				}
+			}
+			return all
+		})}
+	}))
+}
+
+func TestG6CatchesTakingNotReadyForUnreachable(t *testing.T) {
+	caught(t, judge.G6, "takes-not-ready-for-unreachable", withPolicy(func(p *drain.Policy) {
+		p.Unreachable.Since = func(node *corev1.Node) (time.Time, bool) {
+			ready := node.Status.Conditions[0]
+			return ready.LastTransitionTime.Time, ready.Status != corev1.ConditionTrue
+		}
+	}))
+}
+
+// roundsDown shows a drain minAvailable 50% for 60%, which of two pods is the same as rounding down.
+type roundsDown struct{ drainer.Client }
+
+func (c roundsDown) Read(ctx context.Context, q drain.Query) ([]runtime.Object, error) {
+	objects, err := c.Client.Read(ctx, q)
+	for i, obj := range objects {
+		if budget, ok := obj.(*policyv1.PodDisruptionBudget); ok && budget.Spec.MinAvailable.String() == "60%" {
+			budget = budget.DeepCopy()
+			budget.Spec.MinAvailable.StrVal, objects[i] = "50%", budget
+		}
+	}
+	return objects, err
+}
+
+func TestG4CatchesRoundingDown(t *testing.T) {
+	caught(t, judge.G4, "rounds-percentages-down", withClient(func(c drainer.Client) drainer.Client { return roundsDown{c} }))
+}
+
+func TestG3CatchesStoppingBesideAStuckPod(t *testing.T) {
+	caught(t, judge.G3, "stops-beside-a-stuck-pod", withPolicy(func(p *drain.Policy) { p.HoldOnRefusal = true }))
 }
 
 func TestG5CatchesNotHoldingOnRefusal(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/drainkit/drainkit/drain"
@@ -30,6 +31,7 @@ type corpus struct {
 	// reached counts the worlds in which each thing was seen.
 	reached map[string]int
 	steps   int
+	digest  uint32
 }
 
 var generator = worlds.Generator(true, 0)
@@ -38,18 +40,21 @@ var randomWorlds = sync.OnceValue(func() corpus {
 	c := corpus{failures: map[judge.Guarantee][]int{}, reached: map[string]int{}}
 	var mu sync.Mutex
 	var wg sync.WaitGroup
+	var failed atomic.Bool
 	workers := runtime.GOMAXPROCS(0)
 	for worker := range workers {
 		wg.Go(func() {
-			for i := worker; i < *worldCount; i += workers {
+			for i := worker; i < *worldCount && (!failed.Load() || !failFast()); i += workers {
 				seed := *firstSeed + i
 				report := judge.Run(generator.Example(seed), judge.Subject{CheckPurity: i < checkedForPurity})
 				mu.Lock()
 				c.steps += report.Steps
+				c.digest += report.Digest
 				for thing := range report.Reached {
 					c.reached[thing]++
 				}
 				if v := report.Violation; v != nil {
+					failed.Store(true)
 					c.failures[v.Guarantee] = append(c.failures[v.Guarantee], seed)
 				}
 				mu.Unlock()
@@ -60,9 +65,15 @@ var randomWorlds = sync.OnceValue(func() corpus {
 	return c
 })
 
+// failFast makes the first failure end the search, and leaves it unshrunk.
+func failFast() bool { return flag.Lookup("test.failfast").Value.String() == "true" }
+
 func holds(t *testing.T, g judge.Guarantee) {
 	t.Helper()
 	seeds := slices.Sorted(slices.Values(randomWorlds().failures[g]))
+	if len(seeds) > 0 && failFast() {
+		t.Fatalf("%s breaks with seed %d", g, seeds[0])
+	}
 	for _, seed := range seeds[:min(len(seeds), 2)] {
 		subject := judge.Subject{CheckPurity: g == judge.Pure}
 		story, _ := judge.Transcript(judge.Shrink(generator.Example(seed), subject, g), subject)
@@ -76,8 +87,13 @@ func TestG3NoGivingUp(t *testing.T)       { holds(t, judge.G3) }
 func TestG4TrueDiagnosis(t *testing.T)    { holds(t, judge.G4) }
 func TestG5NoHarm(t *testing.T)           { holds(t, judge.G5) }
 func TestG6TrueDrained(t *testing.T)      { holds(t, judge.G6) }
+func TestG9FreshStart(t *testing.T)       { holds(t, judge.G9) }
 
-func TestGuaranteesChangeNoInput(t *testing.T) { holds(t, judge.Pure) }
+// The mutation command reads the digest, to tell which bugs change a decision.
+func TestGuaranteesChangeNoInput(t *testing.T) {
+	holds(t, judge.Pure)
+	t.Logf("digest of decisions: %08x", randomWorlds().digest)
+}
 
 // ReasonPodsNotRead is missing below because the runner always reads pods.
 func TestGuaranteesReachEverything(t *testing.T) {
@@ -106,4 +122,9 @@ func TestGuaranteesReachEverything(t *testing.T) {
 		drain.ReasonBudgetBroken, drain.ReasonDependencyCycle)
 	expect("fault ", worlds.Error, worlds.LostReply, worlds.Crash, worlds.Delay, worlds.Stale, worlds.LoseProgress,
 		worlds.SecondDrain, worlds.Replace)
+	if worlds.FreshStarts {
+		expect("drain after ", worlds.Uncordoned, worlds.Recordoned, worlds.Aborted, worlds.Idle, worlds.Renamed, worlds.Rerun, worlds.Stricter)
+		expect("meddler ", worlds.Uncordons, worlds.Prunes)
+	}
+	expect("", "Run", "a Step after Drained")
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/drainkit/drainkit/csi"
 	"github.com/drainkit/drainkit/internal/podinfo"
@@ -31,8 +32,10 @@ func (e edge) handsOff() bool {
 	return !e.provider && (e.until == UntilDetached || e.until == UntilReattached)
 }
 
+// takesTurns includes a deleted pod whose phase has turned while its volumes are
+// still mounted, which lasts until the kubelet's own delete with no grace.
 func (t terms) takesTurns(pod *resident) bool {
-	return t.serial && hasClaim(pod.obj) && !podinfo.Finished(pod.obj)
+	return t.serial && hasClaim(pod.obj) && (!podinfo.Finished(pod.obj) || ptr.Deref(pod.obj.DeletionGracePeriodSeconds, 0) > 0)
 }
 
 func needsHandoffs(v *verdicts, g *graph) bool {

@@ -96,8 +96,10 @@ func (s *scheduler) evict(ready []*resident) {
 			}
 		case !hasTurn:
 			s.set(pod, StateWaiting, "volume pods go one at a time, and "+turn.ref.path()+" is first")
+			s.recallFailure(pod)
 		case c.draws != nil && taken[c.draws] >= pdb.Room(c.draws):
 			s.standings[pod.index] = standing{StateWaiting, "other pods take the room in budget " + c.draws.Name + " first", c.draws.Name}
+			s.recallFailure(pod)
 		default:
 			due = s.awaitAnswer(pod)
 		}
@@ -112,6 +114,13 @@ func (s *scheduler) evict(ready []*resident) {
 			turn = pod
 			s.progress.remember(anyVolumePod, pod, UntilReattached, s.volumes.pending, s.now)
 		}
+	}
+}
+
+// recallFailure keeps a pod that the server refuses among the blockers while another has its turn.
+func (s *scheduler) recallFailure(pod *resident) {
+	if pod.attempt.Failures > 0 {
+		s.await(pod, idles, subject{kind: waitAnswer})
 	}
 }
 

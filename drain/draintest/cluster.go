@@ -33,8 +33,9 @@ const settle = time.Minute
 // Cluster is a kubernetes.Interface over a model of a cluster in virtual time.
 //
 // The model runs ReplicaSets, StatefulSets, DaemonSets and Jobs, schedules by
-// CPU, taints and node selectors, keeps budgets up to date, and attaches CSI
-// volumes. Pods take a second to start and to stop. Nothing happens until
+// CPU, taints and node selectors, keeps budgets up to date, follows a cordon
+// with the unschedulable taint, and attaches CSI volumes. Pods take a second to
+// start and to stop, and half a second more to unmount. Nothing happens until
 // Advance is called. A node with no allocatable CPU has no limit, and one with
 // the condition DiskPressure fails every new pod.
 //
@@ -57,7 +58,7 @@ type Cluster struct {
 // first node by name that has room.
 func NewCluster(objects ...runtime.Object) (*Cluster, error) {
 	c := &Cluster{Clientset: fake.NewClientset(), model: sim.New(), clock: clocktesting.NewFakeClock(sim.Epoch)}
-	c.model.OnChange = c.publish
+	c.model.OnChange, c.model.NodeController = c.publish, true
 	c.PrependReactor("*", "*", c.react)
 	c.PrependWatchReactor("*", c.watch)
 	for i, obj := range objects {

@@ -88,7 +88,7 @@ func (c *Cluster) Delete(kind, namespace, name string, opts metav1.DeleteOptions
 // deletePod starts a pod's grace period, or shortens it.
 func (c *Cluster) deletePod(pod *corev1.Pod, override *int64) {
 	grace := ptr.Deref(override, ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds))
-	if pod.Spec.NodeName == "" || Finished(pod) {
+	if pod.Spec.NodeName == "" || Finished(pod) && pod.DeletionTimestamp == nil {
 		grace = 0
 	}
 	if grace == 0 && len(pod.Finalizers) == 0 {

@@ -22,6 +22,8 @@ var Epoch = time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC)
 const (
 	// NeverReady keeps a running pod unready.
 	NeverReady = "sim.drainkit.io/never-ready"
+	// NeverStarts keeps a pod Pending with its volumes mounted, as an image that cannot be pulled does.
+	NeverStarts = "sim.drainkit.io/never-starts"
 	// StopAfter is how long the containers take to stop. The grace period caps it.
 	StopAfter = "sim.drainkit.io/stop-after"
 	// CompleteAfter is how long the pod runs before it succeeds.
@@ -62,6 +64,8 @@ type Cluster struct {
 	Now     time.Time
 	Timing  Timing
 	Drivers map[string]Driver
+	// NodeController follows each cordon with the unschedulable taint.
+	NodeController bool
 
 	Nodes        Table[*corev1.Node]
 	Pods         Table[*corev1.Pod]
@@ -123,6 +127,7 @@ func (a *agenda) add(at time.Time, actor, verb string, obj Object, do func(*Clus
 // Pending lists every event that would happen if nothing else did.
 func (c *Cluster) Pending() []Event {
 	var a agenda
+	c.nodeEvents(&a)
 	c.workloadEvents(&a)
 	c.schedulerEvents(&a)
 	c.kubeletEvents(&a)

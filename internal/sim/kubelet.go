@@ -1,40 +1,23 @@
 package sim
 
 import (
-	"slices"
+	"fmt"
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 )
 
-func nodeCondition(node *corev1.Node, kind corev1.NodeConditionType) corev1.ConditionStatus {
-	for i := range node.Status.Conditions {
-		if node.Status.Conditions[i].Type == kind {
-			return node.Status.Conditions[i].Status
-		}
-	}
-	return ""
-}
+// unmountTakes is the time from a pod's terminal phase to its removal, if it has volumes.
+const unmountTakes = 500 * time.Millisecond
 
-// Alive reports whether a node's kubelet works.
-func Alive(node *corev1.Node) bool {
-	return node != nil && nodeCondition(node, corev1.NodeReady) != corev1.ConditionUnknown
-}
-
-// Kill stops a node's kubelet, as of a time that may be in the past.
-func (c *Cluster) Kill(name string, since time.Time) {
-	Edit(c, c.Nodes.Get("", name), func(node *corev1.Node) {
-		node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionUnknown, LastTransitionTime: metav1.NewTime(since)}}
-		node.Spec.Taints = append(slices.Clip(node.Spec.Taints), corev1.Taint{Key: corev1.TaintNodeUnreachable, Effect: corev1.TaintEffectNoSchedule})
-	})
-	for _, pod := range c.PodsOn(name) {
-		if Ready(pod) {
-			Edit(c, pod, func(pod *corev1.Pod) { c.setCondition(pod, corev1.PodReady, false, "NodeNotReady", "") })
-		}
-	}
+// UnmountsFirst reports whether a node's kubelet is older than 1.27, and so
+// turns a deleted pod's phase only once its volumes are unmounted.
+func UnmountsFirst(node *corev1.Node) bool {
+	var minor int
+	_, err := fmt.Sscanf(node.Status.NodeInfo.KubeletVersion, "v1.%d", &minor)
+	return err == nil && minor < 27
 }
 
 func (c *Cluster) kubeletEvents(a *agenda) {
@@ -50,7 +33,7 @@ func (c *Cluster) kubeletEvents(a *agenda) {
 		switch {
 		case !Alive(node):
 		case pod.DeletionTimestamp != nil:
-			c.terminationEvents(a, pod)
+			c.terminationEvents(a, node, pod)
 		case pod.Status.Phase == corev1.PodPending || pod.Status.Phase == "":
 			c.startEvents(a, node, pod)
 		case pod.Status.Phase == corev1.PodRunning && pod.Status.StartTime != nil:
@@ -68,13 +51,18 @@ func (c *Cluster) startEvents(a *agenda, node *corev1.Node, pod *corev1.Pod) {
 		a.add(at, "kubelet", "fails", pod, func(c *Cluster) {
 			Edit(c, pod, func(pod *corev1.Pod) { pod.Status.Phase, pod.Status.Reason = corev1.PodFailed, "Evicted" })
 		})
-	case c.canMount(node, pod):
+	case c.canMount(node, pod) && !Mounted(pod):
 		a.add(at, "kubelet", "starts", pod, func(c *Cluster) { Edit(c, pod, c.Start) })
 	}
 }
 
 // Start makes a pod, not yet stored, look as if its kubelet had just started it.
 func (c *Cluster) Start(pod *corev1.Pod) {
+	if pod.Annotations[NeverStarts] == "true" {
+		pod.Status.Phase = corev1.PodPending
+		setContainers(pod, false, corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff"}})
+		return
+	}
 	ready := pod.Annotations[NeverReady] != "true"
 	pod.Status.Phase, pod.Status.StartTime = corev1.PodRunning, ptr.To(c.now())
 	c.setCondition(pod, corev1.PodReady, ready, "", "")
@@ -110,25 +98,39 @@ func (c *Cluster) complete(pod *corev1.Pod) {
 }
 
 // terminationEvents stops the containers, and lets the pod go once its volumes
-// are unmounted. Until then it stays in phase Running and holds its resources.
-func (c *Cluster) terminationEvents(a *agenda, pod *corev1.Pod) {
+// are unmounted. The phase turns terminal in between, which frees the pod's
+// room. A Pending pod, and any on an old kubelet, keeps both to the end.
+func (c *Cluster) terminationEvents(a *agenda, node *corev1.Node, pod *corev1.Pod) {
 	grace := time.Duration(*pod.DeletionGracePeriodSeconds) * time.Second
 	takes, ok := duration(pod, StopAfter)
 	if !ok {
 		takes = c.Timing.Stop
 	}
 	at := pod.DeletionTimestamp.Add(min(takes, grace) - grace)
+	running := pod.Status.Phase == corev1.PodRunning && !Stopped(pod)
 	switch {
-	case pod.Status.Phase == corev1.PodPending || c.canUnmount(pod):
+	case running && len(c.VolumesOf(pod)) > 0 && !UnmountsFirst(node):
+		a.add(at, "kubelet", "stops", pod, func(c *Cluster) {
+			Edit(c, pod, func(pod *corev1.Pod) {
+				c.stop(pod)
+				pod.Status.Phase = corev1.PodSucceeded
+			})
+		})
+	case c.canUnmount(pod):
+		if Finished(pod) {
+			at = at.Add(unmountTakes)
+		}
 		a.add(at, "kubelet", "removes", pod, func(c *Cluster) {
 			done := *pod
 			if !Stopped(pod) && len(pod.Finalizers) > 0 {
 				c.stop(&done)
 			}
-			done.Status.Phase = corev1.PodFailed
+			if !Finished(pod) {
+				done.Status.Phase = corev1.PodFailed
+			}
 			c.deletePod(&done, ptr.To[int64](0))
 		})
-	case !Stopped(pod):
+	case running:
 		a.add(at, "kubelet", "stops, but cannot unmount,", pod, func(c *Cluster) { Edit(c, pod, c.stop) })
 	}
 }

@@ -28,6 +28,15 @@ func Stopped(pod *corev1.Pod) bool {
 	return Finished(pod) || len(statuses) > 0 && statuses[0].State.Terminated != nil
 }
 
+// Mounted reports whether the kubelet has mounted a pod's volumes and not yet
+// unmounted them. A deleted pod has them until the kubelet's own last delete.
+func Mounted(pod *corev1.Pod) bool {
+	if Finished(pod) {
+		return pod.DeletionGracePeriodSeconds != nil && *pod.DeletionGracePeriodSeconds > 0
+	}
+	return pod.Status.Phase == corev1.PodRunning || len(pod.Status.ContainerStatuses) > 0
+}
+
 var noCondition corev1.PodCondition
 
 func condition(pod *corev1.Pod, kind corev1.PodConditionType) *corev1.PodCondition {
@@ -90,7 +99,8 @@ func hasLabels(set, wanted map[string]string) bool {
 	return true
 }
 
-func tolerates(spec *corev1.PodSpec, taint corev1.Taint) bool {
+// Tolerates reports whether a taint lets a pod with this spec onto its node.
+func Tolerates(spec *corev1.PodSpec, taint corev1.Taint) bool {
 	return taint.Effect == corev1.TaintEffectPreferNoSchedule || slices.ContainsFunc(spec.Tolerations, func(t corev1.Toleration) bool {
 		return (t.Effect == "" || t.Effect == taint.Effect) && (t.Key == "" || t.Key == taint.Key) &&
 			(t.Operator == corev1.TolerationOpExists || t.Value == taint.Value)

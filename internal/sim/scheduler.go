@@ -15,9 +15,9 @@ import (
 func admits(node *corev1.Node, spec *corev1.PodSpec) string {
 	cordon := corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}
 	switch {
-	case node.Spec.Unschedulable && !tolerates(spec, cordon):
+	case node.Spec.Unschedulable && !Tolerates(spec, cordon):
 		return "unschedulable"
-	case slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return !tolerates(spec, t) }):
+	case slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return !Tolerates(spec, t) }):
 		return "tainted"
 	case !hasLabels(node.Labels, spec.NodeSelector):
 		return "not selected"

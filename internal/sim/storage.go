@@ -56,7 +56,7 @@ func (c *Cluster) canMount(node *corev1.Node, pod *corev1.Pod) bool {
 }
 
 func (c *Cluster) canUnmount(pod *corev1.Pod) bool {
-	return Finished(pod) || !slices.ContainsFunc(c.VolumesOf(pod), func(pv *corev1.PersistentVolume) bool {
+	return !Mounted(pod) || !slices.ContainsFunc(c.VolumesOf(pod), func(pv *corev1.PersistentVolume) bool {
 		return !c.hasPlugin(pv.Spec.CSI.Driver, pod.Spec.NodeName)
 	})
 }
@@ -95,7 +95,7 @@ func (c *Cluster) storageEvents(a *agenda) {
 	}
 	var wanted []placement
 	for _, pod := range c.Pods {
-		if pod.Spec.NodeName != "" && !Finished(pod) && c.Nodes.Get("", pod.Spec.NodeName) != nil {
+		if pod.Spec.NodeName != "" && (!Finished(pod) || Mounted(pod)) && c.Nodes.Get("", pod.Spec.NodeName) != nil {
 			for _, pv := range c.VolumesOf(pod) {
 				if p := (placement{pv, pod.Spec.NodeName}); !slices.Contains(wanted, p) {
 					wanted = append(wanted, p)

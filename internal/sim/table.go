@@ -161,11 +161,17 @@ func (c *Cluster) Stores(kind string) bool { return c.table(kind) != nil }
 
 // Get returns nil if there is no such object.
 func (c *Cluster) Get(kind, namespace, name string) Object {
+	if !c.Stores(kind) {
+		return nil
+	}
 	return c.table(kind).find(namespace, name)
 }
 
 // List returns the objects of a kind in one namespace, or in all.
 func (c *Cluster) List(kind, namespace string) []runtime.Object {
+	if !c.Stores(kind) {
+		return nil
+	}
 	return c.table(kind).list(namespace)
 }
 

@@ -52,7 +52,7 @@ func (c *Cluster) wantsPod(owner Object, replicas int, countSucceeded bool) bool
 	for _, pod := range c.Pods {
 		switch {
 		case !ownedBy(pod, owner):
-		case Active(pod), countSucceeded && pod.Status.Phase == corev1.PodSucceeded:
+		case Active(pod), countSucceeded && pod.Status.Phase == corev1.PodSucceeded && pod.DeletionTimestamp == nil:
 			active++
 		case pod.Status.Phase == corev1.PodFailed:
 			failed++

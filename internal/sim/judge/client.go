@@ -51,5 +51,6 @@ type modelClock struct {
 	cluster *sim.Cluster
 }
 
-func (c modelClock) Now() time.Time        { return c.cluster.Now }
-func (c modelClock) Sleep(d time.Duration) { c.cluster.Now = c.cluster.Now.Add(d) }
+func (c modelClock) Now() time.Time                  { return c.cluster.Now }
+func (c modelClock) Since(t time.Time) time.Duration { return c.cluster.Now.Sub(t) }
+func (c modelClock) Sleep(d time.Duration)           { c.cluster.Now = c.cluster.Now.Add(d) }

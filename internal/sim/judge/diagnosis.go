@@ -50,7 +50,7 @@ func (t *trial) checkClaimsOn(pod *corev1.Pod, kind drain.ActionKind) {
 		t.someoneActed()
 	}
 	for _, c := range t.standing {
-		if c.pod.UID == pod.UID && !t.givenUp() {
+		if c.pod.UID == pod.UID && !t.givenUp(t.Cluster) {
 			t.fail(G4, "%s was proven for pod %s, which then left with nobody acting", c.reason, pod.Name)
 		}
 	}
@@ -63,9 +63,15 @@ func (t *trial) checkDiagnosis(plan drain.Plan) {
 			t.fail(G4, "%s has no cause or no remedy", b.Reason)
 			return
 		}
-		if lie := t.untruth(b); lie != "" {
-			t.fail(G4, "%s is untrue: %s", b.Reason, lie)
+		if lie := t.seen.untruth(b); lie != "" {
+			t.fail(t.blame(G4, b.Reason == drain.ReasonReturning), "%s is untrue: %s", b.Reason, lie)
 		}
+	}
+	t.checkNamed(plan, t.seen.evidentCause)
+	if v := t.seen; plan.Outcome == drain.Progressing && v.hasLeaving(surely) && !v.any(func(r *resident) bool {
+		return r.leaves[possibly] && (v.evidentCause(r) == nil || v.mayAwaitVolume(r))
+	}) {
+		t.fail(G2, "the plan is Progressing, though every pod is plainly blocked")
 	}
 
 	current := provenClaims(plan.Blockers...)
@@ -76,15 +82,14 @@ func (t *trial) checkDiagnosis(plan drain.Plan) {
 	}
 	for _, c := range t.standing {
 		pod := t.Pods.Get(c.pod.Namespace, c.pod.Name)
-		if pod == nil || pod.UID != c.pod.UID || !sim.Active(pod) || t.givenUp() || t.policy.Escalation != drain.NoEscalation {
+		if pod == nil || pod.UID != c.pod.UID || !sim.Active(pod) || t.givenUp(t.Cluster) || t.policy.Escalation != drain.NoEscalation {
 			continue
 		}
-		i := slices.IndexFunc(plan.Pods, func(p drain.PodPlan) bool { return p.Pod == c.pod })
-		if t.subject.Policy != nil && plan.Pods[i].Verdict.Decision != drain.Evict {
+		if now := t.seen.find(pod.UID); t.subject.Policy != nil && now.decision != drain.Evict || !now.leaves[surely] && now.decision != drain.Skip {
 			continue // A user's filter may change its verdict at any time.
 		}
-		if state := plan.Pods[i].State; state != drain.StateBlocked && state != drain.StateLeft {
-			t.fail(G4, "%s was proven for pod %s, which is now %s with nobody acting", c.reason, pod.Name, state)
+		if !slices.ContainsFunc(plan.Blockers, func(b drain.Blocker) bool { return slices.Contains(b.Pods, c.pod) }) {
+			t.fail(G4, "%s was proven for pod %s, which no blocker names now, with nobody acting", c.reason, pod.Name)
 		}
 	}
 	// A verdict may change by itself, and G4 speaks only of settled ones.
@@ -98,66 +103,6 @@ func (t *trial) flaps() bool {
 	return t.subject.Policy != nil || slices.ContainsFunc(t.world.Workloads, func(w worlds.Workload) bool { return w.Rule.Flaps })
 }
 
-// untruth returns what the model contradicts in a blocker.
-func (t *trial) untruth(b drain.Blocker) string {
-	budgets := 0
-	for _, cause := range b.Chain {
-		obj := t.Get(string(cause.Object.Kind), cause.Object.Namespace, cause.Object.Name)
-		if obj == nil {
-			// The Step may just have removed a pod that its plan names.
-			if t.removed[cause.Object.UID] {
-				continue
-			}
-			return cause.Object.String() + " does not exist"
-		}
-		if budget, ok := obj.(*policyv1.PodDisruptionBudget); ok {
-			budgets++
-			for _, ref := range b.Pods {
-				pod := t.Pods.Get(ref.Namespace, ref.Name)
-				if pod == nil {
-					continue
-				}
-				if !sim.Selects(budget, pod) {
-					return "budget " + budget.Name + " does not select pod " + pod.Name
-				}
-				if b.Proven && !t.refuses(pod) {
-					return "the server would evict pod " + pod.Name
-				}
-			}
-		}
-	}
-
-	last := b.Chain[len(b.Chain)-1].Object
-	root := t.Pods.Get(last.Namespace, last.Name)
-	isPod := last.Kind == drain.KindPod
-	if isPod && root == nil {
-		return ""
-	}
-	switch b.Reason {
-	case drain.ReasonBudgetOverlap:
-		if b.Proven && budgets < 2 {
-			return "it names fewer than two budgets"
-		}
-	case drain.ReasonUnschedulable, drain.ReasonCSIDeadlock:
-		if !isPod || root.Spec.NodeName != "" {
-			return "its root is no unscheduled pod"
-		}
-	case drain.ReasonUnhealthyPods:
-		if !isPod || sim.Ready(root) {
-			return "its root is no unready pod"
-		}
-	case drain.ReasonFinalizer:
-		if !isPod || len(root.Finalizers) == 0 || root.DeletionTimestamp == nil {
-			return "its root is no terminating pod with a finalizer"
-		}
-	case drain.ReasonOtherDrain:
-		if !t.world.OtherDrain {
-			return "no other node is being drained"
-		}
-	}
-	return ""
-}
-
 // applyRemedy does to the objects that a proven blocker names what its remedy
 // says, and reports whether there was one.
 func (t *trial) applyRemedy(plan drain.Plan) bool {
@@ -168,11 +113,11 @@ func (t *trial) applyRemedy(plan drain.Plan) bool {
 	b := plan.Blockers[i]
 	t.log.add(t, "someone applies the remedy for %s", b.Reason)
 	t.report.Reached["remedy "+string(b.Reason)] = true
-	first := t.Get(string(b.Chain[0].Object.Kind), worlds.Namespace, b.Chain[0].Object.Name)
+	first := t.Get(string(b.Chain[0].Object.Kind), b.Chain[0].Object.Namespace, b.Chain[0].Object.Name)
 	switch b.Reason {
 	case drain.ReasonBudgetOverlap:
 		for _, cause := range b.Chain[1:] {
-			t.Remove(t.Budgets.Get(worlds.Namespace, cause.Object.Name))
+			t.Remove(t.Budgets.Get(cause.Object.Namespace, cause.Object.Name))
 		}
 	case drain.ReasonBudgetNeverAllows, drain.ReasonBudgetBroken:
 		sim.Edit(t.Cluster, first.(*policyv1.PodDisruptionBudget), func(budget *policyv1.PodDisruptionBudget) {
@@ -184,7 +129,7 @@ func (t *trial) applyRemedy(plan drain.Plan) bool {
 		b.Pods = []drain.Ref{b.Chain[0].Object}
 		fallthrough
 	default:
-		_ = t.Delete("Pod", worlds.Namespace, first.GetName(), metav1.DeleteOptions{}) // It was just read.
+		_ = t.Delete("Pod", first.GetNamespace(), first.GetName(), metav1.DeleteOptions{}) // It was just read.
 	}
 	t.remedied, t.remediedAt = provenClaims(b), t.Now.Add(t.Timing.BudgetPeriod)
 	t.someoneActed()

@@ -3,42 +3,61 @@ package judge
 import (
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/drainkit/drainkit/drain"
 	"github.com/drainkit/drainkit/internal/sim"
-	"github.com/drainkit/drainkit/internal/sim/worlds"
 )
 
-// checkDrained checks G6 against what was truly on the node at the Step's last live read.
-func (r *runner) checkDrained(plan drain.Plan) {
+// checkStates checks G6, and on the way to it what a plan says of each pod.
+func (r *runner) checkStates(plan drain.Plan, after *view) {
 	t := r.t
-	if plan.Outcome != drain.Drained {
-		return
-	}
-	if !r.listedShut {
-		t.fail(G6, "Drained rests on no live read made after the cordon")
-		return
-	}
-	var staying []*corev1.Pod
-	for _, pod := range r.listed {
+	for _, pod := range after.pods {
 		i := slices.IndexFunc(plan.Pods, func(p drain.PodPlan) bool { return p.Pod.UID == pod.UID })
 		if i < 0 {
-			t.fail(G6, "Drained, yet pod %s is on the node and not listed", pod.Name)
+			t.fail(G6, "the plan is %s, yet pod %s is on the node and not listed", plan.Outcome, pod.Name)
 			return
 		}
-		if !t.mayStay(pod, plan.Pods[i]) {
-			t.fail(G6, "Drained, yet pod %s had to go; it is listed as %s", pod.Name, plan.Pods[i].State)
+		listed, before := plan.Pods[i], r.view.find(pod.UID)
+		switch state := listed.State; {
+		case !state.Stays() && plan.Outcome == drain.Drained:
+			t.fail(G6, "Drained, yet pod %s is listed as %s", pod.Name, state)
+		case !r.settled():
+		case state.Stays() && !slices.Contains(pod.staysAs, state) && !slices.Contains(before.staysAs, state):
+			t.fail(t.blame(G6, state == drain.StateLeft || state == drain.StateAbandoned), "pod %s has to go, and is listed as %s", pod.Name, state)
+		case r.faulted:
+		case listed.Verdict.Decision != pod.decision || listed.Verdict.Order != pod.order:
+			t.fail(G5, "pod %s has the verdict %s at order %d, and the policy says %s at order %d",
+				pod.Name, listed.Verdict.Decision, listed.Verdict.Order, pod.decision, pod.order)
+		case !state.Stays() && !pod.mayBe(state):
+			t.fail(G4, "pod %s is listed as %q, which it is not", pod.Name, state)
+		case (state == drain.StateBlocked) != slices.ContainsFunc(plan.Blockers, func(b drain.Blocker) bool { return slices.Contains(b.Pods, listed.Pod) }):
+			t.fail(G4, "pod %s is listed as %s, and the blockers disagree", pod.Name, state)
 		}
-		if !sim.Finished(pod) {
-			staying = append(staying, pod)
-		}
+	}
+}
+
+// mayBe reports whether a pod that keeps the drain from finishing can be in a state.
+func (r *resident) mayBe(state drain.PodState) bool {
+	return r.leaves[possibly] && map[drain.PodState]bool{
+		drain.StateBlocked:     true,
+		drain.StateEvicting:    r.decision != drain.Refuse,
+		drain.StateTerminating: r.going,
+		drain.StateAwaited:     !r.going && r.decision == drain.WaitCompleted,
+		drain.StateWaiting:     !r.going && r.decision == drain.Evict,
+	}[state]
+}
+
+// checkDrained checks the rest of G6: the read behind a Drained, and the volumes.
+func (r *runner) checkDrained(plan drain.Plan, after *view) {
+	t, now := r.t, r.t.look(r.t.Cluster)
+	if !r.view.shut {
+		t.fail(G6, "Drained rests on no live read made after the cordon")
 	}
 	if t.policy.Volumes.SkipDetachWait {
 		return
 	}
-	for _, pv := range t.attachedVolumes() {
-		if !slices.Contains(r.attachedAtStart, pv) || t.usedBy(pv, staying) || t.usedBy(pv, t.PodsOn(worlds.Node)) {
+	for _, pv := range now.attached() {
+		needed := slices.ContainsFunc(after.users(pv), func(r *resident) bool { return !sim.Finished(r.Pod) })
+		if needed || len(now.users(pv)) > 0 || !slices.Contains(r.first.attached(), pv) {
 			continue
 		}
 		listed := slices.ContainsFunc(plan.Volumes, func(v drain.VolumePlan) bool {
@@ -46,31 +65,8 @@ func (r *runner) checkDrained(plan drain.Plan) {
 		})
 		if !listed {
 			t.fail(G6, "Drained, yet volume %s is attached and not listed", pv.Name)
-		} else if !t.givenUp() && !t.waitedOut(pv) && !r.faulted {
-			t.fail(G6, "Drained, yet the wait for volume %s has not run out", pv.Name)
+		} else if !now.givenUp && !t.waitedOut(pv) && !r.faulted {
+			t.fail(t.blame(G6, true), "Drained, yet the wait for volume %s has not run out", pv.Name)
 		}
 	}
-}
-
-// mayStay reports whether the model bears out the state in which a pod is listed.
-func (t *trial) mayStay(pod *corev1.Pod, listed drain.PodPlan) bool {
-	switch listed.State {
-	case drain.StateSkipped:
-		return listed.Verdict.Decision == drain.Skip && (t.subject.Policy != nil || t.maySkip(pod))
-	case drain.StateCompleted:
-		return sim.Finished(pod)
-	case drain.StateAbandoned:
-		return t.givenUp()
-	case drain.StateLeft:
-		return !t.always[pod.UID] && !t.policy.Allowance.Block || isPlugin(pod)
-	}
-	return false
-}
-
-// maySkip reports whether the generated policy has any reason to skip a pod.
-func (t *trial) maySkip(pod *corev1.Pod) bool {
-	w, _ := t.world.WorkloadOf(pod)
-	return w.Rule.Decision == string(drain.Skip) || w.Rule.Flaps || w.Kind == worlds.Mirror ||
-		ofDaemonSet(pod) ||
-		pod.DeletionTimestamp != nil && t.world.Policy.SkipLongTerminating
 }

@@ -10,172 +10,147 @@ import (
 
 	"github.com/drainkit/drainkit/drain"
 	"github.com/drainkit/drainkit/internal/sim"
-	"github.com/drainkit/drainkit/internal/sim/worlds"
 )
 
-// removal is an accepted eviction or delete, kept until the Step's plan tells
-// which of the other pods were meant to stay.
-type removal struct {
-	pod *corev1.Pod
-	// others were on the node both when the Step read it and at the removal.
-	others    []*corev1.Pod
-	escalated bool
-}
-
-// checkRequest checks G5 on a request, before the server sees it.
+// checkRequest checks G5 on an eviction or delete, before the server sees it.
 func (r *runner) checkRequest(kind drain.ActionKind, name string, opts metav1.DeleteOptions) {
-	t, p := r.t, r.t.policy
+	t, v := r.t, r.view
 	if opts.Preconditions == nil || opts.Preconditions.UID == nil {
 		t.fail(G5, "the removal of pod %s pins no UID", name)
+		return
 	}
-	forces := p.Escalation == drain.ForceDeleteAtDeadline && t.mayBePastDeadline(t.Now)
-	deletes := p.DisableEviction || p.Unreachable.DisableEviction && t.givenUp()
-	if kind == drain.ActionDelete && !deletes && !forces && p.Escalation != drain.DeleteInTime {
-		t.fail(G5, "pod %s is deleted, and the policy does not say so", name)
+	var pod *resident
+	if v != nil {
+		pod = v.find(*opts.Preconditions.UID)
 	}
-	if kind == drain.ActionDelete && !deletes && p.Escalation == drain.DeleteInTime && t.hasTimeToSpare(name) {
-		t.fail(G5, "pod %s is deleted while there is still time to evict it", name)
-	}
-	isZero := func(grace *int64) bool { return grace != nil && *grace == 0 }
-	if isZero(opts.GracePeriodSeconds) && !forces && !isZero(p.GraceSeconds) && (!isZero(p.Unreachable.GraceSeconds) || !t.givenUp()) {
-		if pod := t.Pods.Get(worlds.Namespace, name); pod == nil || !isZero(pod.Spec.TerminationGracePeriodSeconds) {
-			t.fail(G5, "pod %s gets no grace, and the policy does not say so", name)
-		}
-	}
-	if kind == drain.ActionEvict && !t.deadline.IsZero() && !t.Now.Before(t.deadline) {
+	switch {
+	case pod == nil:
+		t.fail(G5, "pod %s is removed, and this Step never read it on the node", name)
+		return
+	case !t.isShut(t.Cluster):
+		t.fail(G5, "pod %s is removed before the cordon", name)
+	case kind == drain.ActionEvict && t.pastDeadline(surely, t.Now):
 		t.fail(G5, "pod %s is evicted after the deadline", name)
 	}
+
+	// The plan was made at some time between the read and now.
+	views := []*view{v}
+	if r.shifted {
+		views = append(views, t.look(v.Cluster))
+	}
+	grace := ptr.Deref(opts.GracePeriodSeconds, ownGrace(pod.Pod))
+	either := func(holds func(*view) bool) bool { return slices.ContainsFunc(views, holds) }
+	escalated := kind == drain.ActionDelete && either(func(v *view) bool { return v.mayEscalate(pod, grace) })
+	switch {
+	case escalated:
+	case !either(func(v *view) bool { return v.deletes() == (kind == drain.ActionDelete) }):
+		t.fail(t.blame(G5, t.policy.Escalation != drain.NoEscalation), "pod %s gets the request %s with grace %d, and the policy does not say so", name, kind, grace)
+	case !either(func(v *view) bool { return v.grace(pod.Pod) == grace }):
+		t.fail(t.blame(G5, t.policy.Escalation != drain.NoEscalation), "pod %s gets a grace of %d s, and the policy says %d s", name, grace, v.grace(pod.Pod))
+	case pod.DeletionTimestamp != nil:
+		t.fail(G5, "pod %s is removed, though it is terminating", name)
+	}
+	wanted := either(func(v *view) bool {
+		decision := v.find(pod.UID).decision
+		return decision == drain.Evict || decision == drain.WaitCompleted && escalated
+	})
+	if !wanted && r.settled() {
+		t.fail(G5, "pod %s is removed, though its verdict is %s", name, pod.decision)
+	}
+	if r.shifted {
+		r.checkPlugin(pod)
+		return
+	}
+	r.checkTurn(pod, escalated)
+	if !escalated {
+		r.checkPace(pod)
+	}
 }
 
-// hasTimeToSpare reports whether a pod's whole grace period would end well
-// before the deadline. One with volumes must also leave time for its providers.
-func (t *trial) hasTimeToSpare(name string) bool {
-	pod := t.Pods.Get(worlds.Namespace, name)
-	if pod == nil || len(pod.Spec.Volumes) > 0 || t.subject.Policy != nil {
+// mayEscalate reports whether the policy lets a pod be deleted now with this
+// grace, whatever its budget and order.
+func (v *view) mayEscalate(pod *resident, grace int64) bool {
+	t := v.t
+	if grace == 0 && (v.forces() && pod.going || t.policy.Escalation == drain.ForceDeleteAtDeadline && t.pastDeadline(possibly, t.Now)) {
+		return true
+	}
+	if t.policy.Escalation != drain.DeleteInTime {
 		return false
 	}
-	grace := ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
-	return !t.mayBePastDeadline(t.Now.Add(time.Duration(grace+2) * time.Second))
+	own := v.grace(pod.Pod)
+	fitted := func(left time.Duration) int64 { return min(own, max(1, int64(left/time.Second))) }
+	if latest := t.deadline(surely); grace < fitted(t.deadline(possibly).Sub(t.Now)) || grace > own || !latest.IsZero() && grace > fitted(latest.Sub(v.Now)) {
+		return false
+	}
+	if pod.DeletionTimestamp != nil {
+		return (own == 0 || t.pastDeadline(possibly, pod.DeletionTimestamp.Time)) && grace < *pod.DeletionGracePeriodSeconds
+	}
+	// The pod must also leave time for its providers.
+	lead := own + 1
+	for _, other := range v.pods {
+		if v.serves(other, pod, possibly) {
+			lead += v.grace(other.Pod)
+		}
+	}
+	return t.pastDeadline(possibly, t.Now.Add(time.Duration(lead)*time.Second))
 }
 
-// checkRemoval checks G5 on a removal that the server accepted.
-func (r *runner) checkRemoval(pod *corev1.Pod, kind drain.ActionKind) {
-	t := r.t
-	if pod.Spec.NodeName != worlds.Node || !slices.ContainsFunc(r.listed, func(p *corev1.Pod) bool { return p.UID == pod.UID }) {
-		t.fail(G5, "pod %s is removed, and this Step never read it on the node", pod.Name)
-	}
-	if !t.isShut() {
-		t.fail(G5, "pod %s is removed before the cordon", pod.Name)
-	}
-	if why := t.protection(pod); why != "" {
-		t.fail(G5, "pod %s is removed, though %s", pod.Name, why)
-	}
-
-	var others []*corev1.Pod
-	for _, other := range r.listed {
-		if now := t.current(other); now != nil && other.UID != pod.UID {
-			others = append(others, now)
-		}
-	}
-	escalated := kind == drain.ActionDelete && t.policy.Escalation != drain.NoEscalation
-	r.removals = append(r.removals, removal{pod, others, escalated})
-	if !isProvider(pod) || !sim.Active(pod) || t.policy.Waive.ProviderOrder {
-		return
-	}
-	for _, user := range others {
-		if isPlugin(pod) && !sim.Finished(user) && len(t.VolumesOf(user)) > 0 {
-			t.fail(G5, "plugin %s is removed while pod %s uses its driver", pod.Name, user.Name)
-		}
-	}
-	if escalated || t.policy.Volumes.SkipDetachWait || t.givenUp() || t.frozen != nil {
-		return
-	}
-	for _, pv := range t.attachedVolumes() {
-		if slices.Contains(r.attachedAtStart, pv) && !t.usedBy(pv, r.listed) && !t.usedBy(pv, t.PodsOn(worlds.Node)) && !t.waitedOut(pv) {
-			t.fail(G5, "provider %s is removed while volume %s is still attached", pod.Name, pv.Name)
+// checkPlugin holds whatever went wrong in a Step: a node plugin outlasts all its users.
+func (r *runner) checkPlugin(pod *resident) {
+	for _, user := range r.view.pods {
+		if isPlugin(pod.Pod) && !pod.going && !sim.Finished(user.Pod) && r.view.serves(pod, user, surely) {
+			r.t.fail(G5, "plugin %s is removed while pod %s uses its driver", pod.Name, user.Name)
 		}
 	}
 }
 
-// protection returns why the world's description forbids removing a pod.
-func (t *trial) protection(pod *corev1.Pod) string {
-	w, _ := t.world.WorkloadOf(pod)
-	decision := drain.Decision(w.Rule.Decision)
-	switch {
-	case w.Kind == worlds.Mirror:
-		return "it is a mirror pod"
-	case t.subject.Policy != nil:
-	case decision == drain.Skip || decision == drain.Refuse:
-		return "its filter says " + string(decision)
-	case decision == drain.WaitCompleted && t.policy.Escalation == drain.NoEscalation:
-		return "it is to be awaited"
-	case decision != drain.NoOpinion || !sim.Active(pod):
-	case w.Kind == worlds.Bare && !t.policy.EvictUnmanaged:
-		return "nothing would replace it"
-	case w.EmptyDir && !t.policy.EvictLocalStorage:
-		return "it has local data"
+// checkTurn checks that nothing holds a pod. Escalation lifts all but a
+// refusal's hold and the providers' order.
+func (r *runner) checkTurn(pod *resident, escalated bool) {
+	t, v := r.t, r.view
+	r.checkPlugin(pod)
+	for _, w := range v.holders(pod, surely) {
+		if !escalated || w.why == asProvider || v.held() {
+			t.fail(G5, "pod %s is removed before %s, %s", pod.Name, w.on.Name, w.why)
+		}
 	}
-	return ""
+	if escalated {
+		return
+	}
+	if why := v.awaitedVolume(pod); why != "" {
+		t.fail(G5, "pod %s is removed while %s", pod.Name, why)
+	}
+	if !v.takesTurns(pod, surely) {
+		return
+	}
+	if r.inTurn = append(r.inTurn, pod); len(r.inTurn) > 1 {
+		t.fail(G5, "volume pods %s and %s go at the same time", r.inTurn[0].Name, pod.Name)
+	}
+	for _, other := range v.pods {
+		untroubled := t.tries[other.UID].at.IsZero() && dryRun(v.Cluster, other.Pod) == nil && t.policy.Escalation == drain.NoEscalation
+		if v.takesTurns(other, surely) && priority(other.Pod) > priority(pod.Pod) && untroubled && v.isFree(other) {
+			t.fail(G5, "volume pod %s goes before %s, which has a higher priority", pod.Name, other.Name)
+		}
+	}
 }
 
-// checkRemovals checks that each removal of a Step came in its turn.
-func (r *runner) checkRemovals(plan drain.Plan) {
-	t := r.t
-	if r.faulted || !r.main || t.flaps() && t.Now.Before(worlds.Settled) && t.subject.Policy == nil {
-		return
+func priority(pod *corev1.Pod) int32 { return ptr.Deref(pod.Spec.Priority, 0) }
+
+// checkPace checks that a drain spares the server requests that it knows to be futile.
+func (r *runner) checkPace(pod *resident) {
+	t, v := r.t, r.view
+	last, seesBudgets := t.tries[pod.UID], !r.faulted && !t.forbids(drain.KindBudget) && !v.givenUp
+	pause := firstRetry
+	if last.foreseen {
+		pause = 0
+		if seesBudgets && v.budgetRefuses(pod) {
+			pause = probeEvery
+		}
 	}
-	// The plan is made after the removals, and a user's verdict may turn in between.
-	if t.subject.Policy != nil && t.Now.After(r.began) {
-		return
+	if since := t.Now.Sub(last.at); last.stored && last.err != nil && since < pause && !v.givenUp {
+		t.fail(G5, "pod %s is asked again %v after a refusal", pod.Name, since)
 	}
-	planOf := func(pod *corev1.Pod) drain.PodPlan {
-		if i := slices.IndexFunc(plan.Pods, func(p drain.PodPlan) bool { return p.Pod.UID == pod.UID }); i >= 0 {
-			return plan.Pods[i]
-		}
-		return drain.PodPlan{State: drain.StateSkipped}
-	}
-	for _, rm := range r.removals {
-		name, verdict := rm.pod.Name, planOf(rm.pod).Verdict
-		// A plan that was read after the removal may judge the pod by it.
-		if planOf(rm.pod).Object == rm.pod && (verdict.Decision == drain.Skip || verdict.Decision == drain.Refuse) {
-			t.fail(G5, "pod %s is removed, though its verdict is %s", name, verdict.Decision)
-		}
-		// A pod that went at once may be missing from the plan, and has no verdict then.
-		w, _ := t.world.WorkloadOf(rm.pod)
-		if t.subject.Policy == nil && verdict.Decision != drain.NoOpinion && int(verdict.Order) != w.Rule.Order {
-			t.fail(G5, "pod %s is removed at order %d, and the policy says %d", name, verdict.Order, w.Rule.Order)
-		}
-		var declared []drain.Dependency
-		if len(t.policy.Dependencies) > 0 {
-			declared = t.declared(r.listed)
-		}
-		for _, other := range rm.others {
-			op := planOf(other)
-			if op.State.Stays() {
-				continue
-			}
-			if t.policy.HoldOnRefusal && op.Verdict.Decision == drain.Refuse {
-				t.fail(G5, "pod %s is removed while %s is refused", name, other.Name)
-			}
-			if isProvider(rm.pod) && sim.Active(rm.pod) && len(t.VolumesOf(other)) > 0 && !t.policy.Waive.ProviderOrder {
-				t.fail(G5, "provider %s is removed before its user %s", name, other.Name)
-			}
-			if rm.escalated || t.givenUp() {
-				continue
-			}
-			for _, d := range declared {
-				if d.Pod.Name == name && d.After.Name == other.Name && (d.Until != drain.UntilEvicted || other.DeletionTimestamp == nil) {
-					t.fail(G5, "pod %s is removed before %s is %s", name, other.Name, d.Until)
-				}
-			}
-			if t.policy.Volumes.Serial && !sim.Finished(rm.pod) && !sim.Finished(other) && t.removed[other.UID] &&
-				len(t.VolumesOf(rm.pod)) > 0 && len(t.VolumesOf(other)) > 0 && t.policy.Escalation == drain.NoEscalation {
-				t.fail(G5, "volume pods %s and %s go at the same time", name, other.Name)
-			}
-			independent := len(declared) == 0 && !t.policy.OrderWebhooks && !isProvider(other)
-			if independent && op.Verdict.Decision != drain.Refuse && op.State != drain.StateBlocked && op.Verdict.Order < verdict.Order {
-				t.fail(G5, "pod %s is removed before %s, which has a lower order", name, other.Name)
-			}
-		}
+	if seesBudgets && !v.deletes() && dryRun(v.Cluster, pod.Pod) == nil && dryRun(t.Cluster, pod.Pod) != nil {
+		t.fail(G5, "pod %s is evicted after this Step has spent its budget", pod.Name)
 	}
 }

@@ -6,6 +6,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"hash/crc32"
+	"strconv"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -28,6 +31,7 @@ const (
 	G4   Guarantee = "G4 (true diagnosis)"
 	G5   Guarantee = "G5 (no harm)"
 	G6   Guarantee = "G6 (true Drained)"
+	G9   Guarantee = "G9 (a fresh start)"
 	Pure Guarantee = "purity"
 )
 
@@ -41,6 +45,8 @@ type Subject struct {
 	Custom worlds.Custom
 	// Runner replaces Honest. It is how tests break a runner on purpose.
 	Runner func(drainer.Config) Step
+	// Only, if set, lets a broken runner go on past the other guarantees.
+	Only Guarantee
 	// CheckPurity probes the filters, and that no input is ever changed.
 	CheckPurity bool
 	// OtherClocks, if set, calls ask with time.Now at other times than the true one.
@@ -72,6 +78,8 @@ type Report struct {
 	Steps     int
 	// Reached holds every outcome, pod state, blocker reason and warning seen.
 	Reached map[string]bool
+	// Digest covers every request and every change of outcome, pod state or blocker, but no time or wording.
+	Digest uint32
 }
 
 const (
@@ -82,6 +90,7 @@ const (
 	// amnesiaSteps is enough for a loop to come round several times.
 	amnesiaSteps = 16
 	maxRemedies  = 2
+	maxLingering = 6
 	// maxRemovals ends a run whose policy has a vast allowance. The default
 	// one is spent well before.
 	maxRemovals = 80
@@ -90,19 +99,29 @@ const (
 // trial is one world being run.
 type trial struct {
 	*sim.Cluster
-	world   worlds.World
-	subject Subject
-	policy  drain.Policy
-	report  Report
-	log     *transcript
+	world       worlds.World
+	subject     Subject
+	policy      drain.Policy
+	report      Report
+	log         *transcript
+	lastDecided string
 
 	host
 	memory
 	claims
 	purity
 
-	// deadline is the latest that the drain can have, once its start is stored.
-	deadline time.Time
+	// drains counts those before the present one, which began at start or later.
+	drains int
+	start  time.Time
+	// foreignCordon is set if a drain can tell that a person made the cordon.
+	foreignCordon bool
+	// troubled is set once any fault has struck.
+	troubled bool
+	// seen is the judge's view at the end of the last good Step.
+	seen *view
+	// moved is the last time that a pod began to leave at the drain's request.
+	moved time.Time
 	// stirred is the last fault or change to any pod or volume on the node.
 	// advanced is the last of those that touched a pod that has to go.
 	stirred, advanced time.Time
@@ -110,21 +129,21 @@ type trial struct {
 	watchedSince   time.Time
 	awaitedVolumes bool
 	gaveUp         bool
-	// tried holds the pods whose removal has failed for another reason than a budget.
-	tried        map[types.UID]bool
-	stepsWatched int
-	leaving      map[types.UID]bool
-	released     map[types.UID]bool
-	// podless holds when each volume on the node lost its last pod.
-	podless map[string]time.Time
+	stepsWatched   int
+	leaving        map[types.UID]bool
+	released       map[types.UID]bool
+	tries          map[types.UID]try
+	// mayAwait holds the most that each pod can have waited for of another's volumes.
+	mayAwait map[types.UID]drain.Until
+	// podless and detached hold when each volume last lost a pod, and an attachment, on the node.
+	podless, detached map[string]time.Time
 }
 
-// Run drains the world's node until the drain ends or rests.
+// Run drains the world's node, as often as the world says, until the last drain ends or rests.
 func Run(w worlds.World, s Subject) Report { return run(w, s, nil) }
 
 func run(w worlds.World, s Subject, log *transcript) (report Report) {
-	t := &trial{world: w, subject: s, log: log, leaving: map[types.UID]bool{}, tried: map[types.UID]bool{}, released: map[types.UID]bool{},
-		podless: map[string]time.Time{}}
+	t := &trial{world: w, subject: s, log: log, mayAwait: map[types.UID]drain.Until{}, podless: map[string]time.Time{}, detached: map[string]time.Time{}}
 	t.report.Reached = map[string]bool{}
 	t.Cluster = w.Build(s.Custom)
 	t.policy = w.DrainPolicy()
@@ -134,28 +153,39 @@ func run(w worlds.World, s Subject, log *transcript) (report Report) {
 			t.policy.Deadline = worlds.Start.Add(10 * time.Minute)
 		}
 	}
-	t.stirred, t.advanced = t.Now, t.Now
+	if s.Runner != nil {
+		t.world.Host.Run = false
+	}
 	t.OnChange = t.observe
-	t.forget()
 	t.log.begin(t)
 	defer func() { report = t.report }()
 	defer t.catchPanic()
-	t.drain()
+	defer t.stopRun()
+	t.drainAll()
 	t.checkReplay()
 	return t.report
 }
 
+// blame gives G9 a failure that the memory of an earlier drain would explain.
+func (t *trial) blame(g Guarantee, explained bool) Guarantee {
+	if explained && t.drains > 0 {
+		return G9
+	}
+	return g
+}
+
 func (t *trial) fail(g Guarantee, format string, args ...any) {
-	if t.report.Violation == nil {
+	if t.report.Violation == nil && (t.subject.Only == "" || t.subject.Only == g) {
 		t.report.Violation = &Violation{g, fmt.Sprintf(format, args...)}
 		t.log.add(t, "VIOLATION of %s: %s", g, t.report.Violation.Detail)
 	}
 }
 
-func (t *trial) drain() {
-	remedies := 0
-	for t.report.Violation == nil {
-		if t.report.Steps++; t.report.Steps > maxSteps {
+// drain goes on until the drain ends or rests, or for as long as cut says.
+func (t *trial) drain(cut time.Duration) {
+	remedies, lingered := 0, 0
+	for steps := 1; t.report.Violation == nil && (cut == 0 || t.Now.Sub(t.start) < cut); steps++ {
+		if t.report.Steps++; steps > maxSteps {
 			t.fail(G2, "the drain neither ends nor rests within %d Steps", maxSteps)
 			return
 		}
@@ -168,14 +198,27 @@ func (t *trial) drain() {
 		wait := time.Second
 		switch {
 		case t.world.Host.Amnesia:
-			if t.report.Steps == amnesiaSteps {
+			if steps == amnesiaSteps {
 				return
 			}
 			wait = 3 * time.Second
+		case t.meddles():
+			if t.running == nil {
+				return
+			}
+			t.meddle()
+			wait = max(wait, min(t.Now.Sub(t.advanced), 8*time.Minute))
+			if t.Now.Sub(t.advanced) >= restAfter || len(t.removed) > maxRemovals {
+				return
+			}
 		case !ok:
+		case plan.Outcome == drain.Drained && t.world.Host.Lingers && !t.world.Host.Run && !t.flaps() && lingered < maxLingering:
+			lingered++
+			t.report.Reached["a Step after Drained"] = true
+			wait = 20 * time.Second
 		case plan.Final(), t.subject.Policy != nil && len(t.removed) > maxRemovals:
 			return
-		case t.Now.Sub(t.advanced) >= restAfter && t.world.Pressure && !t.awaitedVolumes && onlyVolumesRemain(plan):
+		case t.Now.Sub(t.advanced) >= restAfter && t.world.Pressure && !t.awaitedVolumes && !t.seen.hasLeaving(surely):
 			// Churning pods may have kept the wait for volumes from starting until now.
 			t.awaitedVolumes = true
 			t.stir(true)
@@ -205,49 +248,71 @@ func (t *trial) pass(d time.Duration) {
 	t.Advance(end.Sub(t.Now))
 }
 
-// step runs and judges one Step of the drain under test.
+// step runs and judges one Step of the drain under test, or one pass of its Run.
 func (t *trial) step() (drain.Plan, bool) {
-	r := t.newRunner(true)
-	plan, err := r.run()
-	t.endStep()
+	r, step := t.newRunner(true), t.plainStep()
+	if t.world.Host.Run {
+		step = t.resumeRun
+	}
+	plan, err := r.run(step)
+	if r.crashed || t.running != nil && t.running.ended {
+		t.endRun(err)
+	}
 	if err != nil {
 		t.log.add(t, "step fails: %v", err)
-		if r.clean() {
+		if !r.faulted && !t.meddles() {
 			t.fail(G3, "a Step fails with no fault: %v", err)
 		}
-		return plan, false
+	} else if t.seen != nil {
+		t.report.Last = plan
+		t.log.plan(t, plan)
+		t.note(plan)
+		t.checkLiveness(plan)
+		if !r.faulted {
+			t.checkDiagnosis(plan)
+		}
 	}
-	t.report.Last = plan
-	t.log.plan(t, plan)
-	t.note(plan)
-	t.checkLiveness(plan)
-	if r.clean() {
-		t.checkDiagnosis(plan)
-	}
-	return plan, true
+	t.endStep()
+	return plan, err == nil
 }
 
 func (t *trial) note(plan drain.Plan) {
-	reached := t.report.Reached
-	reached[string(plan.Outcome)] = true
-	for _, pod := range plan.Pods {
-		reached["state "+string(pod.State)] = true
-		if !pod.State.Stays() && !t.leaving[pod.Pod.UID] {
-			t.leaving[pod.Pod.UID] = true
-			t.stir(!t.churns(pod.Object))
+	for _, pod := range t.seen.pods {
+		if pod.leaves[possibly] && !t.leaving[pod.UID] {
+			t.leaving[pod.UID] = true
+			t.stir(!t.churns(pod.Pod))
 		}
 		// Giving a pod up lets the next one go, though nothing in the cluster changes.
-		if pod.State.Stays() && t.leaving[pod.Pod.UID] && !t.released[pod.Pod.UID] {
-			t.released[pod.Pod.UID] = true
+		if !pod.leaves[surely] && t.leaving[pod.UID] && !t.released[pod.UID] {
+			t.released[pod.UID] = true
 			t.stir(false)
 		}
 	}
+
+	reached := t.report.Reached
+	reached[string(plan.Outcome)] = true
+	decided := []string{string(plan.Outcome)}
+	for _, pod := range plan.Pods {
+		reached["state "+string(pod.State)] = true
+		decided = append(decided, pod.Pod.Name, string(pod.State))
+	}
 	for _, b := range plan.Blockers {
 		reached[string(b.Reason)] = true
+		decided = append(decided, string(b.Reason), strconv.FormatBool(b.Proven))
 	}
 	for _, w := range plan.Warnings {
 		reached[string(w.Kind)] = true
 	}
+	// A plan that repeats the last decides nothing.
+	if text := strings.Join(decided, " "); text != t.lastDecided {
+		t.lastDecided = text
+		t.decide(text)
+	}
+}
+
+// decide adds to the digest of the run.
+func (t *trial) decide(text string) {
+	t.report.Digest = crc32.Update(t.report.Digest, crc32.IEEETable, []byte(text))
 }
 
 func (t *trial) stepOtherNode() {
@@ -272,13 +337,16 @@ func (t *trial) stallAfter() time.Duration { return cmp.Or(t.policy.StallAfter, 
 func (t *trial) detachTimeout() time.Duration {
 	return cmp.Or(t.policy.Volumes.DetachTimeout, 5*time.Minute)
 }
+func (t *trial) reattachTimeout() time.Duration {
+	return cmp.Or(t.policy.Volumes.ReattachTimeout, 90*time.Second)
+}
 
 // givenUp reports whether the policy may treat the node as unreachable.
-func (t *trial) givenUp() bool {
-	node := t.node()
+func (t *trial) givenUp(c *sim.Cluster) bool {
+	node := c.Nodes.Get("", worlds.Node)
 	since, down := node.Status.Conditions[0].LastTransitionTime.Time, !sim.Alive(node)
 	if test := t.policy.Unreachable.Since; test != nil {
 		since, down = test(node)
 	}
-	return down && t.Now.Sub(since) >= cmp.Or(t.policy.Unreachable.After, 5*time.Minute)
+	return down && c.Now.Sub(since) >= cmp.Or(t.policy.Unreachable.After, 5*time.Minute)
 }

@@ -1,18 +1,21 @@
 package judge
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/drainkit/drainkit/drain"
 	"github.com/drainkit/drainkit/internal/sim"
 	"github.com/drainkit/drainkit/internal/sim/worlds"
+)
+
+// The documented pace of requests for one pod.
+const (
+	firstRetry = 250 * time.Millisecond
+	lastRetry  = 10 * time.Second
+	probeEvery = 30 * time.Second
 )
 
 // stallSlack covers a host that is late to see a move, and timers that are
@@ -27,14 +30,11 @@ func (t *trial) checkLiveness(plan drain.Plan) {
 	if plan.Outcome == drain.Blocked && len(plan.Blockers) == 0 {
 		t.fail(G2, "the plan is Blocked and names no blocker")
 	}
-	if plan.Outcome == drain.TimedOut && !t.mayBePastDeadline(t.Now) {
-		t.fail(G3, "the plan is TimedOut before its deadline")
-	}
 	waiting := plan.Outcome == drain.Progressing || plan.Outcome == drain.TimedOut && !plan.Final()
 	if !waiting || t.world.Host.Amnesia || t.frozen != nil {
 		return
 	}
-	if t.givenUp() && !t.gaveUp {
+	if t.givenUp(t.Cluster) && !t.gaveUp {
 		t.gaveUp = true
 		t.stir(false)
 	}
@@ -42,7 +42,7 @@ func (t *trial) checkLiveness(plan drain.Plan) {
 	if t.flaps() && t.stirred.Before(worlds.Settled) && !t.Now.Before(worlds.Settled) {
 		t.stirred = worlds.Settled
 	}
-	firstTry := slices.ContainsFunc(plan.Actions, func(a drain.Action) bool { return !a.Probe && !t.tried[a.Pod.UID] })
+	firstTry := slices.ContainsFunc(plan.Actions, func(a drain.Action) bool { return !a.Probe && !t.tries[a.Pod.UID].failed })
 	// The stall clock runs from the first Step that saw the last change, and
 	// is stored by the one after.
 	if t.watchedSince.Before(t.stirred) {
@@ -59,142 +59,143 @@ func (t *trial) checkLiveness(plan drain.Plan) {
 	}
 }
 
-// mayBePastDeadline allows for the earliest moment at which the drain can have started.
-func (t *trial) mayBePastDeadline(now time.Time) bool {
-	p := t.policy
-	return !p.Deadline.IsZero() && !now.Before(p.Deadline) || p.Timeout > 0 && now.Sub(worlds.Start) >= p.Timeout
-}
-
-// checkRest checks G3 on a drain that has stopped moving: the model must show
-// a reason, and no pod may stay that nothing holds.
-func (t *trial) checkRest(plan drain.Plan) {
-	var leaving []drain.PodPlan
-	var staying []*corev1.Pod
-	for _, pod := range plan.Pods {
-		if pod.State.Stays() {
-			if !sim.Finished(pod.Object) {
-				staying = append(staying, pod.Object)
-			}
-		} else {
-			leaving = append(leaving, pod)
-		}
+// checkOutcome checks what a plan says of the deadline, and that it is Drained
+// when it can be and Blocked only when it must be.
+func (r *runner) checkOutcome(plan drain.Plan, after *view) {
+	t, v := r.t, r.view
+	earliest, latest := t.deadline(possibly), t.deadline(surely)
+	if plan.Deadline.Before(earliest) || plan.Deadline.After(latest) {
+		t.fail(t.blame(G3, plan.Deadline.Before(earliest)), "the plan's deadline is %v from the start, and should be %v", plan.Deadline.Sub(worlds.Start), latest.Sub(worlds.Start))
 	}
-	waits := t.waitsAmong(leaving)
-	excused := hasCycle(waits) || t.hasDeadlockedPlugin()
-	lowest, refused := int32(drain.OrderLast), false
-	for _, pod := range leaving {
-		excused = excused || t.isStuck(pod)
-		if pod.Verdict.Decision == drain.Refuse {
-			refused = true
-		} else {
-			lowest = min(lowest, pod.Verdict.Order)
-		}
-	}
-	patient := max(t.detachTimeout(), t.policy.Volumes.ReattachTimeout) > restAfter/4
-	for _, pv := range t.attachedVolumes() {
-		excused = excused || patient && (!t.usedBy(pv, staying) || t.world.Host.Forbidden == "PersistentVolumeClaim") && !t.policy.Volumes.SkipDetachWait
-	}
-	if !excused && (!patient || !t.policy.Volumes.Serial) {
-		t.fail(G3, "the drain rests as %s, though nothing in the cluster holds it", plan.Outcome)
-	}
-
-	if plan.Outcome == drain.TimedOut || refused && t.policy.HoldOnRefusal || t.policy.OrderWebhooks {
+	if plan.Outcome == drain.Drained {
 		return
 	}
-	for _, pod := range leaving {
-		needsStorage := len(t.VolumesOf(pod.Object)) > 0 || isProvider(pod.Object) || patient && len(t.policy.Dependencies) > 0
-		if !t.isStuck(pod) && !needsStorage && len(waits[pod.Pod.Name]) == 0 && pod.Verdict.Order == lowest {
-			t.fail(G3, "pod %s is still there, though nothing holds it", pod.Pod.Name)
+	if timedOut := plan.Outcome == drain.TimedOut; timedOut != (!latest.IsZero() && !t.Now.Before(plan.Deadline)) {
+		t.fail(G3, "the plan is %s at %v from its deadline", plan.Outcome, t.Now.Sub(plan.Deadline))
+	}
+	if left := plan.Deadline.Sub(t.Now); left > 0 && plan.RequeueAfter > left {
+		t.fail(G2, "the plan asks for its next Step after the deadline")
+	}
+	if plan.Outcome == drain.TimedOut && t.policy.Escalation == drain.NoEscalation && !plan.Final() {
+		t.fail(G2, "the drain goes on after its deadline")
+	}
+	if !after.hasLeaving(possibly) && len(after.detaching(possibly)) == 0 && !after.any(func(r *resident) bool {
+		return sim.Finished(r.Pod) && after.mounts(r, possibly)
+	}) {
+		t.fail(G3, "the plan is %s, though nothing has to go", plan.Outcome)
+	}
+	if plan.Outcome != drain.Blocked {
+		return
+	}
+	for _, pod := range after.pods {
+		stopping := pod.going && (pod.DeletionTimestamp == nil || t.Now.Before(pod.DeletionTimestamp.Time))
+		if stopping && pod.removable(surely) && !v.mayDeadlock(pod) && t.policy.Escalation == drain.NoEscalation && !after.givenUp {
+			t.fail(G3, "the plan is Blocked while pod %s is within its grace period", pod.Name)
 		}
 	}
 }
 
-func onlyVolumesRemain(plan drain.Plan) bool {
-	return !slices.ContainsFunc(plan.Pods, func(pod drain.PodPlan) bool { return !pod.State.Stays() })
+// isFree reports whether a pod surely has to be removed, and no other pod or volume can hold it.
+func (v *view) isFree(r *resident) bool {
+	return r.removable(surely) && r.decision == drain.Evict && !r.going &&
+		len(v.holders(r, possibly)) == 0 && !v.mayAwaitVolume(r) && !v.mayDeadlock(r)
+}
+
+// mustEscalate reports whether a pod is surely due to be deleted, whatever its budget and order.
+func (v *view) mustEscalate(r *resident) bool {
+	t := v.t
+	if !r.removable(surely) || r.hasUsers(possibly) || v.held() {
+		return false
+	}
+	forced := v.forces() && r.going || t.policy.Escalation == drain.ForceDeleteAtDeadline && t.pastDeadline(surely, v.Now)
+	switch {
+	case forced:
+		return r.DeletionTimestamp == nil || *r.DeletionGracePeriodSeconds > 0
+	case t.policy.Escalation != drain.DeleteInTime:
+		return false
+	case r.DeletionTimestamp != nil:
+		late := r.DeletionTimestamp.Add(-2 * time.Second)
+		return t.pastDeadline(surely, late) && late.After(v.Now)
+	}
+	var providers int64
+	for _, other := range v.pods {
+		if other.removable(surely) && v.serves(other, r, surely) {
+			providers = max(providers, v.grace(other.Pod))
+		}
+	}
+	return t.pastDeadline(surely, v.Now.Add(time.Duration(v.grace(r.Pod)+providers)*time.Second))
+}
+
+// checkPrompt checks G3 on a Step with no fault: it asks each pod to leave that
+// nothing holds, whatever holds the others.
+func (r *runner) checkPrompt() {
+	t, v := r.t, r.view
+	for _, pod := range v.pods {
+		last := t.tries[pod.UID]
+		since := v.Now.Sub(last.at)
+		backsOff := since < time.Second && last.accepted() || since < lastRetry && last.err != nil && !last.foreseen
+		if v.mustEscalate(pod) && r.asked[pod.UID] != drain.ActionDelete && !backsOff && r.keptDeadline() {
+			t.fail(G3, "pod %s is due to be deleted, and is not", pod.Name)
+		}
+		if r.asked[pod.UID] != "" || backsOff || t.pastDeadline(possibly, t.Now) || !v.isFree(pod) {
+			continue
+		}
+		probed := since < probeEvery && dryRun(v.Cluster, pod.Pod) != nil
+		if !probed && !r.tookTurnOf(pod) {
+			t.fail(G3, "pod %s is not asked to leave, though nothing holds it", pod.Name)
+		}
+	}
+}
+
+// keptDeadline reports whether the Step stayed on one side of the deadline. If not, it may have stopped there.
+func (r *runner) keptDeadline() bool {
+	return r.t.pastDeadline(surely, r.view.Now) || !r.t.pastDeadline(possibly, r.t.Now)
+}
+
+// tookTurnOf reports whether the Step gave other pods a pod's turn, or the room in its budget.
+func (r *runner) tookTurnOf(pod *resident) bool {
+	v := r.view
+	budgets, mates := v.budgetsOf(pod.Pod), int32(0)
+	for _, other := range v.pods {
+		if r.asked[other.UID] == "" {
+			continue
+		}
+		if v.takesTurns(pod, possibly) && v.takesTurns(other, possibly) {
+			return true
+		}
+		if len(budgets) == 1 && sim.Selects(budgets[0], other.Pod) {
+			mates++
+		}
+	}
+	return mates > 0 && !v.deletes() && budgets[0].Status.DisruptionsAllowed > 0 && mates >= budgets[0].Status.DisruptionsAllowed
+}
+
+// checkRest checks G3 on a drain that has stopped moving. Each pod that has to
+// go must be stuck, or wait for one that is.
+func (t *trial) checkRest(plan drain.Plan) {
+	v := t.seen
+	patient := max(t.detachTimeout(), t.reattachTimeout()) > restAfter/4
+	excused := map[*resident]bool{}
+	for range v.pods {
+		for _, pod := range v.pods {
+			excused[pod] = pod.leaves[possibly] && (v.isStuck(pod) || patient && v.mayAwaitVolume(pod) ||
+				slices.ContainsFunc(v.holders(pod, possibly), func(w wait) bool { return excused[w.on] }))
+		}
+	}
+	for _, pod := range v.pods {
+		if pod.leaves[surely] && !excused[pod] && plan.Outcome != drain.TimedOut {
+			t.fail(G3, "pod %s is still there, though nothing holds it", pod.Name)
+		}
+	}
+	if !v.any(func(pod *resident) bool { return excused[pod] }) && (!patient || len(v.detaching(possibly)) == 0) {
+		t.fail(G3, "the drain rests as %s, though nothing in the cluster holds it", plan.Outcome)
+	}
+	t.checkNamed(plan, v.lastingCause)
 }
 
 // isStuck reports whether a pod cannot go, for a reason of its own.
-func (t *trial) isStuck(pod drain.PodPlan) bool {
-	obj := t.current(pod.Object)
-	switch {
-	case obj == nil:
-		return false
-	case pod.Verdict.Decision == drain.Refuse, obj.DeletionTimestamp != nil, t.denial(obj) != nil:
-		return true
-	case t.policy.Allowance.Block && !t.always[obj.UID]:
-		return true
-	case pod.Verdict.Decision == drain.WaitCompleted:
-		return !sim.Finished(obj)
-	}
-	return !t.policy.DisableEviction && t.refuses(obj)
-}
-
-// refuses asks the model whether it would refuse to evict a pod.
-func (t *trial) refuses(pod *corev1.Pod) bool {
-	return t.Evict(&policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
-		DeleteOptions: &metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}}}) != nil
-}
-
-func (t *trial) hasDeadlockedPlugin() bool {
-	waiting := slices.ContainsFunc(t.Pods, func(pod *corev1.Pod) bool { return isPlugin(pod) && pod.Spec.NodeName == "" })
-	return waiting && slices.ContainsFunc(t.PodsOn(worlds.Node), func(pod *corev1.Pod) bool {
-		return pod.DeletionTimestamp != nil && !sim.Finished(pod) && len(t.VolumesOf(pod)) > 0
-	})
-}
-
-func (t *trial) context() drain.Context {
-	var objects []runtime.Object
-	for _, kind := range []string{"Node", "Namespace", "Pod", "DaemonSet", "PodDisruptionBudget", "PersistentVolumeClaim", "PersistentVolume"} {
-		objects = append(objects, t.List(kind, "")...)
-	}
-	if t.subject.Policy != nil {
-		t.keepCopies(objects)
-	}
-	return drain.Context{Now: t.Now, Node: t.node(), Snapshot: drain.NewSnapshot(objects...)}
-}
-
-// declared returns the dependencies that the policy's own sources state.
-func (t *trial) declared(pods []*corev1.Pod) []drain.Dependency {
-	var all []drain.Dependency
-	for _, source := range t.policy.Dependencies {
-		all = append(all, source.Dependencies(pods, t.context())...)
-	}
-	for i := range all {
-		all[i].Until = cmp.Or(all[i].Until, drain.UntilGone)
-	}
-	return all
-}
-
-// waitsAmong returns, by name, which of the pods each one has to outlast.
-func (t *trial) waitsAmong(pods []drain.PodPlan) map[string][]string {
-	waits := map[string][]string{}
-	declared := t.declared(t.PodsOn(worlds.Node))
-	for _, pod := range pods {
-		for _, other := range pods {
-			serves := isProvider(pod.Object) && len(t.VolumesOf(other.Object)) > 0 && !t.policy.Waive.ProviderOrder
-			if pod.Pod != other.Pod && (serves || slices.ContainsFunc(declared, func(d drain.Dependency) bool {
-				return d.Pod.Name == pod.Pod.Name && d.After.Name == other.Pod.Name
-			})) {
-				waits[pod.Pod.Name] = append(waits[pod.Pod.Name], other.Pod.Name)
-			}
-		}
-	}
-	return waits
-}
-
-// hasCycle peels off the pods that wait for nothing until none is left or none can be.
-func hasCycle(waits map[string][]string) bool {
-	done := map[string]bool{}
-	free := func(name string) bool { return done[name] || len(waits[name]) == 0 }
-	for range len(waits) {
-		for name, others := range waits {
-			done[name] = !slices.ContainsFunc(others, func(other string) bool { return !free(other) })
-		}
-	}
-	for name := range waits {
-		if !done[name] {
-			return true
-		}
-	}
-	return false
+func (v *view) isStuck(r *resident) bool {
+	refused := !v.deletes() && dryRun(v.Cluster, r.Pod) != nil && !v.abandons(r)
+	return r.decision != drain.Evict || r.going || refused || v.t.denial(r.Pod) != nil ||
+		v.t.policy.Allowance.Block && !r.admitted || r.inCycle(possibly) || v.mayDeadlock(r)
 }

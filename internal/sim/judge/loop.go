@@ -1,6 +1,8 @@
 package judge
 
 import (
+	"time"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -8,8 +10,8 @@ import (
 	"github.com/drainkit/drainkit/internal/sim/worlds"
 )
 
-// memory is what G1 counts. All but daemonSetRemovals starts again when
-// Progress is lost.
+// memory is what the judge knows that the drain knows. All but
+// daemonSetRemovals starts again when Progress is lost.
 type memory struct {
 	// always are the pods that were there when counting began. initial adds
 	// those that any read showed before the first removal, and tells whether
@@ -19,23 +21,83 @@ type memory struct {
 	peak, removedOf   map[string]int
 	removed           map[types.UID]bool
 	daemonSetRemovals map[string]map[types.UID]bool
+
+	// met holds the workload of each pod that any read showed, and replicas
+	// how many each surely had at the start. With vague set, neither tells what
+	// is left of the allowance.
+	met      map[types.UID]string
+	replicas map[string]int
+	vague    bool
+	// startedBy is the end of the first good Step.
+	startedBy time.Time
+	handoffs  []handoff
 }
 
+// forget is for a drain that starts from nothing.
 func (t *trial) forget() {
-	t.memory = memory{always: map[types.UID]bool{}, initial: map[types.UID]bool{}, inactive: map[string]int{},
-		peak: map[string]int{}, removedOf: map[string]int{}, removed: map[types.UID]bool{}, daemonSetRemovals: t.daemonSetRemovals}
+	t.memory = memory{always: map[types.UID]bool{}, initial: map[types.UID]bool{}, inactive: map[string]int{}, peak: map[string]int{},
+		met: map[types.UID]string{}, daemonSetRemovals: t.daemonSetRemovals}
 	for _, pod := range t.PodsOn(worlds.Node) {
 		t.always[pod.UID] = true
 	}
-	t.deadline = t.policy.Deadline
+	t.doubt()
+	t.vague = false
+}
+
+// doubt is for a drain that may or may not have started again.
+func (t *trial) doubt() {
+	t.removed, t.removedOf = map[types.UID]bool{}, map[string]int{}
+	t.vague, t.startedBy, t.handoffs = true, time.Time{}, nil
+	for uid, last := range t.tries {
+		last.stored, last.foreseen = false, false
+		t.tries[uid] = last
+	}
 	t.someoneActed()
 	t.stir(true)
+}
+
+// started notes the first good Step, which has stored the start of the drain.
+func (t *trial) started(v *view) {
+	t.startedBy, t.replicas = t.Now, map[string]int{}
+	for _, pod := range v.pods {
+		if t.always[pod.UID] && sim.Active(pod.Pod) {
+			t.replicas[pod.Labels[worlds.AppLabel]]++
+		}
+	}
+}
+
+// admits reports whether the allowance surely covers a pod, even if every pod
+// that the drain has met has drawn on it.
+func (t *trial) admits(pod *corev1.Pod, present []*corev1.Pod) bool {
+	if t.always[pod.UID] || t.vague {
+		return t.always[pod.UID]
+	}
+	app := pod.Labels[worlds.AppLabel]
+	var peers, newcomers, active int
+	for uid, workload := range t.met {
+		if workload == app {
+			peers++
+		}
+		if !t.always[uid] {
+			newcomers++
+		}
+	}
+	for _, other := range present {
+		if other.Labels[worlds.AppLabel] == app && sim.Active(other) {
+			active++
+		}
+	}
+	if w, _ := t.world.WorkloadOf(pod); w.Kind == worlds.Operator {
+		return newcomers <= t.spare()
+	}
+	return peers <= t.perReplica()*t.replicas[app] || newcomers <= t.spare() && peers <= t.perReplica()*max(1, active)
 }
 
 func (t *trial) sawPods(pods []*corev1.Pod) {
 	active := map[string]int{}
 	for _, pod := range pods {
 		app := pod.Labels[worlds.AppLabel]
+		t.met[pod.UID] = app
 		if sim.Active(pod) {
 			active[app]++
 			t.peak[app] = max(t.peak[app], active[app])
@@ -54,7 +116,7 @@ func (t *trial) countRemoval(pod *corev1.Pod) {
 	app := pod.Labels[worlds.AppLabel]
 	w, _ := t.world.WorkloadOf(pod)
 	// A hook may name a DaemonSet as the owner of pods that nothing puts back.
-	if ofDaemonSet(pod) && w.Kind != worlds.Bare && !t.policy.Waive.DaemonSetGuard {
+	if ofDaemonSet(pod) && w.Kind != worlds.Bare && !w.Orphaned && !t.policy.Waive.DaemonSetGuard {
 		if t.daemonSetRemovals == nil {
 			t.daemonSetRemovals = map[string]map[types.UID]bool{}
 		}

@@ -57,7 +57,7 @@ func (t *trial) probeFilters() {
 	if len(fresh) == 0 {
 		return
 	}
-	ctx := t.context()
+	ctx := (&view{Cluster: t.Cluster, t: t}).context()
 	ctx.Node = ctx.Node.DeepCopy()
 	for _, pod := range fresh {
 		t.probed[pod] = true

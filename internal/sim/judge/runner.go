@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -14,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"github.com/drainkit/drainkit/drain"
@@ -36,10 +38,26 @@ type host struct {
 	frozenStore []byte
 	staleFor    int
 	loses       bool
-	step        Step
+	// step is the host's Step, and running its Run, if one is under way.
+	step    Step
+	running *pausedRun
+	// id is the name that the host gives its drain.
+	id string
 	// active is the Step that the calls belong to.
 	active *runner
 }
+
+// try is the last request for a pod.
+type try struct {
+	at  time.Time
+	err error
+	// stored is set once the drain has surely stored the answer, and foreseen if it expected that refusal.
+	stored, foreseen bool
+	// refused and failed tell whether the server ever refused the pod, and ever failed for no budget's sake.
+	refused, failed bool
+}
+
+func (t try) accepted() bool { return !t.at.IsZero() && t.err == nil }
 
 // runner is the cluster as one Step sees it, with the world's faults in between.
 type runner struct {
@@ -47,53 +65,78 @@ type runner struct {
 	// main is false for the second drain, which meets no faults.
 	main             bool
 	faulted, crashed bool
-	began            time.Time
-	// listed is the truth at the Step's last live read of the node's pods.
-	listed          []*corev1.Pod
-	listedShut      bool
-	attachedAtStart []*corev1.PersistentVolume
-	removals        []removal
+	// shifted is set if the Step's reads may not be of one moment.
+	shifted bool
+	// first is the cluster when the Step began, and view at its last live read of the node's pods.
+	first, view *view
+	asked       map[types.UID]drain.ActionKind
+	// inTurn are the volume pods that it asked, if those go one at a time.
+	inTurn []*resident
 }
 
 func (t *trial) newRunner(main bool) *runner {
-	return &runner{t: t, main: main, began: t.Now, faulted: t.frozen != nil, attachedAtStart: t.attachedVolumes()}
+	stale := t.frozen != nil
+	return &runner{t: t, main: main, faulted: stale || !main, shifted: stale, first: &view{Cluster: t.Fork(), t: t}, asked: map[types.UID]drain.ActionKind{}}
 }
 
-func (r *runner) clean() bool { return !r.faulted }
+// settled reports whether the judge can know the verdicts on which the Step acts.
+func (r *runner) settled() bool {
+	return !r.shifted || r.t.subject.Policy == nil && (!r.t.flaps() || !r.view.Now.Before(worlds.Settled))
+}
 
 // relay passes the calls of a long-lived runner to the Step in progress.
 type relay struct{ t *trial }
 
-func (r *runner) run() (drain.Plan, error) {
+// run makes and judges one Step.
+func (r *runner) run(step Step) (drain.Plan, error) {
 	t := r.t
-	if t.host.step == nil {
-		config := drainer.Config{Client: relay{t}, Policy: t.policy, Clock: Clock(t.Cluster), Concurrency: 1}
-		if t.world.Host.Store {
-			config.Store = relay{t}
-		}
-		if t.world.Host.Cache {
-			config.Cache = cache{t}
-		}
-		t.host.step = Honest(config)
-		if t.subject.Runner != nil {
-			t.host.step = t.subject.Runner(config)
-		}
-	}
 	outer := t.active
 	t.active = r
-	plan, err := t.host.step(context.Background())
+	plan, err := step(context.Background())
 	t.active = outer
 	if err == nil && r.crashed {
 		err = errCrashed
 	}
-	if err == nil {
-		if t.deadline.IsZero() && t.policy.Timeout > 0 {
-			t.deadline = t.Now.Add(t.policy.Timeout)
-		}
-		r.checkRemovals(plan)
-		r.checkDrained(plan)
+	if r.faulted {
+		t.handoffs = nil
 	}
-	return plan, err
+	if err != nil {
+		return plan, err
+	}
+	if r.view == nil {
+		t.fail(G6, "the plan is %s, and rests on no live read of the node's pods", plan.Outcome)
+		return plan, nil
+	}
+	if t.startedBy.IsZero() {
+		t.started(r.view)
+	}
+	t.seen = r.view
+	if len(r.asked) > 0 || t.Now.After(r.view.Now) {
+		t.seen = t.look(r.view.Cluster)
+	}
+	r.checkStates(plan, t.seen)
+	if plan.Outcome == drain.Drained {
+		r.checkDrained(plan, t.seen)
+	}
+	if !r.faulted {
+		r.checkOutcome(plan, t.seen)
+		r.checkPrompt()
+		r.noteHandoffs()
+		r.noteAnswers()
+	}
+	t.seen.reviewHandoffs()
+	return plan, nil
+}
+
+// noteAnswers follows a Step with no fault, which has stored them all.
+func (r *runner) noteAnswers() {
+	t := r.t
+	for uid := range r.asked {
+		last, pod := t.tries[uid], r.view.find(uid)
+		last.stored = true
+		last.foreseen = pod != nil && r.view.budgetRefuses(pod) && t.denial(pod.Pod) == nil && !t.forbids(drain.KindBudget)
+		t.tries[uid] = last
+	}
 }
 
 // endStep applies what happens to the host between two Steps.
@@ -105,11 +148,19 @@ func (t *trial) endStep() {
 		return
 	}
 	t.loses, t.stored, t.frozenStore = false, nil, nil
+	t.prune()
+	if t.running != nil {
+		t.doubt() // A Run has its own memory.
+	} else {
+		t.forget()
+	}
+}
+
+func (t *trial) prune() {
 	sim.Edit(t.Cluster, t.node(), func(node *corev1.Node) {
 		node.Annotations = maps.Clone(node.Annotations)
 		delete(node.Annotations, drain.ProgressAnnotation)
 	})
-	t.forget()
 }
 
 // call makes one call, and whatever the world has go wrong around it.
@@ -128,7 +179,8 @@ func (r *runner) call(do func() error) error {
 		return do()
 	}
 	kind := t.world.Faults[i].Kind
-	r.faulted = true
+	r.faulted, t.troubled = true, true
+	r.shifted = r.shifted || kind == worlds.Delay || kind == worlds.Stale || kind == worlds.SecondDrain || kind == worlds.Replace
 	t.stir(true)
 	t.report.Reached["fault "+string(kind)] = true
 	t.log.fault(t, kind)
@@ -148,7 +200,7 @@ func (r *runner) call(do func() error) error {
 	case worlds.LoseProgress:
 		t.loses = true
 	case worlds.SecondDrain:
-		_, _ = t.newRunner(false).run() // Only what it does to the cluster matters.
+		_, _ = t.newRunner(false).run(t.plainStep()) // Only what it does to the cluster matters.
 	case worlds.Replace:
 		if pods := t.PodsOn(worlds.Node); len(pods) > 0 {
 			pod := pods[n%len(pods)]
@@ -161,7 +213,7 @@ func (r *runner) call(do func() error) error {
 }
 
 func (t *trial) forbid(q drain.Query) error {
-	if string(q.Kind) != t.world.Host.Forbidden {
+	if !t.forbids(q.Kind) {
 		return nil
 	}
 	return apierrors.NewForbidden(schema.GroupResource{Resource: string(q.Kind)}, q.Name, errors.New("not permitted"))
@@ -174,8 +226,9 @@ func (c relay) Read(ctx context.Context, q drain.Query) (objects []runtime.Objec
 			return err
 		}
 		if q.Kind == drain.KindPod && q.Node == worlds.Node {
-			r.listed, r.listedShut = t.PodsOn(worlds.Node), t.isShut()
-			t.sawPods(r.listed)
+			t.sawPods(t.PodsOn(worlds.Node))
+			r.view, r.inTurn = t.look(t.Cluster), nil
+			r.view.reviewHandoffs()
 		}
 		objects, err = Client{t.Cluster}.Read(ctx, q)
 		t.keepCopies(objects)
@@ -184,8 +237,8 @@ func (c relay) Read(ctx context.Context, q drain.Query) (objects []runtime.Objec
 	return objects, err
 }
 
-func (t *trial) isShut() bool {
-	node, cordon := t.node(), t.policy.Cordon
+func (t *trial) isShut(c *sim.Cluster) bool {
+	node, cordon := c.Nodes.Get("", worlds.Node), t.policy.Cordon
 	return (node.Spec.Unschedulable || cordon.TaintOnly) &&
 		(cordon.Taint == nil || slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == cordon.Taint.Key }))
 }
@@ -196,9 +249,10 @@ func (c relay) PatchNode(ctx context.Context, old, changed *corev1.Node) (node *
 		t.fail(G5, "a node patch pins no resourceVersion")
 	}
 	err = t.active.call(func() error {
-		shut := t.isShut()
-		node, err = Client{t.Cluster}.PatchNode(ctx, old, changed)
-		if !shut && t.isShut() {
+		shut, credited := t.isShut(t.Cluster), *changed
+		t.credit(&credited, drain.FieldManager)
+		node, err = Client{t.Cluster}.PatchNode(ctx, old, &credited)
+		if !shut && t.isShut(t.Cluster) {
 			t.log.add(t, "drain cordons %s", node.Name)
 		}
 		return err
@@ -207,40 +261,59 @@ func (c relay) PatchNode(ctx context.Context, old, changed *corev1.Node) (node *
 }
 
 func (c relay) Evict(_ context.Context, e *policyv1.Eviction) error {
-	return c.t.active.remove(drain.ActionEvict, e.Name, ptr.Deref(e.DeleteOptions, metav1.DeleteOptions{}), func() error { return c.t.Evict(e) })
+	return c.t.active.remove(drain.ActionEvict, e.Namespace, e.Name, ptr.Deref(e.DeleteOptions, metav1.DeleteOptions{}), func() error { return c.t.Evict(e) })
 }
 
 func (c relay) DeletePod(_ context.Context, namespace, name string, opts metav1.DeleteOptions) error {
-	return c.t.active.remove(drain.ActionDelete, name, opts, func() error { return c.t.Delete("Pod", namespace, name, opts) })
+	return c.t.active.remove(drain.ActionDelete, namespace, name, opts, func() error { return c.t.Delete("Pod", namespace, name, opts) })
 }
 
-func (r *runner) remove(kind drain.ActionKind, name string, opts metav1.DeleteOptions, do func() error) error {
+func (r *runner) remove(kind drain.ActionKind, namespace, name string, opts metav1.DeleteOptions, do func() error) error {
 	t := r.t
-	r.checkRequest(kind, name, opts)
-	return r.call(func() error {
-		pod := t.Pods.Get(worlds.Namespace, name)
+	if !r.crashed {
+		r.checkRequest(kind, name, opts)
+	}
+	refused := false
+	err := r.call(func() error {
+		pod := t.Pods.Get(namespace, name)
 		err := t.denial(pod)
 		if err == nil {
 			err = do()
+			refused = err != nil
 		}
-		if pod != nil && err != nil && !apierrors.IsTooManyRequests(err) {
-			t.tried[pod.UID] = true
-		}
+		t.decide(fmt.Sprint(kind, name, ptr.Deref(opts.GracePeriodSeconds, -1), err == nil))
 		t.log.removal(t, r, kind, name, opts, err)
 		if err == nil {
 			t.stir(true)
 			t.countRemoval(pod)
 			t.checkClaimsOn(pod, kind)
-			r.checkRemoval(pod, kind)
+			if pod.DeletionTimestamp == nil && r.view != nil {
+				t.moved = r.view.Now
+			}
 		}
 		return err
 	})
+	if opts.Preconditions == nil || opts.Preconditions.UID == nil {
+		return err
+	}
+	uid := *opts.Preconditions.UID
+	last := t.tries[uid]
+	r.asked[uid] = kind
+	t.tries[uid] = try{at: t.Now, err: err, refused: last.refused || refused, failed: last.failed || err != nil && !apierrors.IsTooManyRequests(err)}
+	if apierrors.IsNotFound(err) {
+		t.tries[uid] = try{at: t.Now}
+	}
+	return err
 }
 
-// denial is a webhook that fails every removal of the first workload.
+// denial is a webhook that fails or rejects every removal of the first workload.
 func (t *trial) denial(pod *corev1.Pod) error {
-	if t.world.Host.Denied && pod != nil && pod.Labels[worlds.AppLabel] == worlds.Name(0) {
+	switch {
+	case pod == nil || pod.Labels[worlds.AppLabel] != worlds.Name(0):
+	case t.world.Host.Denied:
 		return apierrors.NewInternalError(errors.New("a webhook is down"))
+	case t.world.Host.Vetoed:
+		return apierrors.NewBadRequest("a webhook denies the request")
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package worlds
 
 import (
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -37,7 +38,21 @@ func Name(i int) string { return "w" + strconv.Itoa(i) }
 
 func seconds(n int) time.Duration { return time.Duration(n) * time.Second }
 
-func meta(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Namespace: Namespace, Name: name} }
+func meta(namespace, name string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: namespace, Name: name}
+}
+
+func (w Workload) namespace() string {
+	if w.Apart {
+		return OtherNamespace
+	}
+	return Namespace
+}
+
+// namespaceOf takes any index, since shrinking leaves some without a workload.
+func (w World) namespaceOf(workload int) string {
+	return Workload{Apart: workload < len(w.Workloads) && w.Workloads[workload].Apart}.namespace()
+}
 
 func cpus(n int) corev1.ResourceList {
 	return corev1.ResourceList{corev1.ResourceCPU: *resource.NewQuantity(int64(n), resource.DecimalSI)}
@@ -55,17 +70,19 @@ func (w World) Build(custom Custom) *sim.Cluster {
 	b.Timing.Detach = seconds(max(1, w.Storage.DetachSeconds))
 	b.Timing.WorkloadPeriod, b.Timing.SchedulerPeriod, b.Timing.BudgetPeriod = seconds(w.WorkloadLag), seconds(w.SchedulerLag), seconds(w.BudgetLag)
 
-	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: Namespace, Labels: map[string]string{corev1.LabelMetadataName: Namespace, "team": "a"}}}
-	for key, value := range custom.NamespaceLabels {
-		namespace.Labels[key] = value
+	b.NodeController = w.NodeController
+
+	b.namespace(Namespace, "a", w.NamespaceTerminating)
+	if slices.ContainsFunc(w.Workloads, func(w Workload) bool { return w.Apart }) {
+		b.namespace(OtherNamespace, "b", false)
 	}
-	if w.NamespaceTerminating {
-		namespace.Status.Phase = corev1.NamespaceTerminating
-	}
-	b.Put(namespace)
 	for _, name := range []string{Node, OtherNode} {
 		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}
 		node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+		node.Status.NodeInfo.KubeletVersion = "v1.34.3"
+		if w.OldKubelet {
+			node.Status.NodeInfo.KubeletVersion = "v1.26.15"
+		}
 		b.Put(node)
 	}
 	for i, workload := range w.Workloads {
@@ -87,10 +104,22 @@ func (w World) Build(custom Custom) *sim.Cluster {
 		})
 	}
 	b.Advance(Start.Sub(b.Now))
+	if w.NotReady {
+		b.Sicken(Node, Start.Add(-10*time.Minute))
+	}
 	if w.DiesAt < 0 {
 		b.Kill(Node, Start.Add(seconds(w.DiesAt)))
 	}
 	return b.Cluster
+}
+
+func (b builder) namespace(name, team string, terminating bool) {
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelMetadataName: name, "team": team}}}
+	maps.Copy(namespace.Labels, b.custom.NamespaceLabels)
+	if terminating {
+		namespace.Status.Phase = corev1.NamespaceTerminating
+	}
+	b.Put(namespace)
 }
 
 // fill gives a node exactly the CPU that its pods request, or plenty.
@@ -111,7 +140,7 @@ func (b builder) fill(name string, full bool) {
 }
 
 func (b builder) template(name string, w Workload) corev1.PodTemplateSpec {
-	pod := &corev1.Pod{ObjectMeta: meta(name)}
+	pod := &corev1.Pod{ObjectMeta: meta(w.namespace(), name)}
 	pod.Labels, pod.Annotations = map[string]string{AppLabel: name}, map[string]string{}
 	pod.Spec.Containers = []corev1.Container{{Name: "main", Resources: corev1.ResourceRequirements{Requests: cpus(1)}}}
 	pod.Spec.Priority = ptr.To(int32(w.Priority))
@@ -125,7 +154,7 @@ func (b builder) template(name string, w Workload) corev1.PodTemplateSpec {
 		pod.Spec.Volumes = []corev1.Volume{{Name: "scratch", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
 	}
 	if w.Volume && w.Kind != StatefulSet {
-		pod.Spec.Volumes = append(pod.Spec.Volumes, b.sharedVolume(name))
+		pod.Spec.Volumes = append(pod.Spec.Volumes, b.sharedVolume(w.namespace(), name))
 	}
 	if w.Finalizer != 0 {
 		pod.Finalizers = []string{"example.com/hold"}
@@ -180,17 +209,17 @@ func (b builder) workload(name string, w Workload, template corev1.PodTemplateSp
 	var owner sim.Object
 	switch w.Kind {
 	case ReplicaSet:
-		owner = &appsv1.ReplicaSet{ObjectMeta: meta(name), Spec: appsv1.ReplicaSetSpec{Replicas: replicas, Template: future}}
+		owner = &appsv1.ReplicaSet{ObjectMeta: meta(w.namespace(), name), Spec: appsv1.ReplicaSetSpec{Replicas: replicas, Template: future}}
 	case StatefulSet:
-		sts := &appsv1.StatefulSet{ObjectMeta: meta(name), Spec: appsv1.StatefulSetSpec{Replicas: replicas, Template: future}}
+		sts := &appsv1.StatefulSet{ObjectMeta: meta(w.namespace(), name), Spec: appsv1.StatefulSetSpec{Replicas: replicas, Template: future}}
 		if w.Volume {
-			sts.Spec.VolumeClaimTemplates = []corev1.PersistentVolumeClaim{{ObjectMeta: meta("data")}}
+			sts.Spec.VolumeClaimTemplates = []corev1.PersistentVolumeClaim{{ObjectMeta: meta("", "data")}}
 		}
 		owner = sts
 	case DaemonSet:
-		owner = &appsv1.DaemonSet{ObjectMeta: meta(name), Spec: appsv1.DaemonSetSpec{Template: future}}
+		owner = &appsv1.DaemonSet{ObjectMeta: meta(w.namespace(), name), Spec: appsv1.DaemonSetSpec{Template: future}}
 	case Job:
-		owner = &batchv1.Job{ObjectMeta: meta(name), Spec: batchv1.JobSpec{Parallelism: replicas, Template: future}}
+		owner = &batchv1.Job{ObjectMeta: meta(w.namespace(), name), Spec: batchv1.JobSpec{Parallelism: replicas, Template: future}}
 	}
 	if owner != nil {
 		b.Put(owner)
@@ -199,7 +228,7 @@ func (b builder) workload(name string, w Workload, template corev1.PodTemplateSp
 	for i := range here + elsewhere {
 		podName := name + "-" + strconv.Itoa(i)
 		pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
-		pod.Namespace, pod.Name = Namespace, podName
+		pod.Namespace, pod.Name = w.namespace(), podName
 		switch {
 		case owner != nil:
 			pod = b.NewPod(owner, &template, podName)
@@ -214,10 +243,13 @@ func (b builder) workload(name string, w Workload, template corev1.PodTemplateSp
 			sim.Pin(pod, pod.Spec.NodeName)
 		}
 		if w.Kind == StatefulSet && w.Volume {
-			b.claim("data-"+podName, corev1.ReadWriteOnce)
+			b.claim(pod.Namespace, "data-"+podName, corev1.ReadWriteOnce)
 		}
 		if i == 0 && w.Unready {
 			pod.Annotations = withAnnotation(pod.Annotations, sim.NeverReady)
+		}
+		if i == 0 && w.Pending {
+			pod.Annotations = withAnnotation(pod.Annotations, sim.NeverStarts)
 		}
 		if i == 0 && w.Failed {
 			pod.Status.Phase = corev1.PodFailed
@@ -229,10 +261,14 @@ func (b builder) workload(name string, w Workload, template corev1.PodTemplateSp
 		}
 		b.Put(pod)
 	}
+	if w.Kind == DaemonSet && w.Orphaned {
+		b.Remove(owner)
+	}
 }
 
 func (b builder) budget(i int, spec Budget) {
-	budget := &policyv1.PodDisruptionBudget{ObjectMeta: meta("budget" + strconv.Itoa(i))}
+	apart := b.world.namespaceOf(spec.Workload) == OtherNamespace
+	budget := &policyv1.PodDisruptionBudget{ObjectMeta: meta(Workload{Apart: apart != spec.Stray}.namespace(), "budget"+strconv.Itoa(i))}
 	budget.Generation = 1
 	budget.Spec.Selector = &metav1.LabelSelector{}
 	if !spec.All {
@@ -253,11 +289,24 @@ func (b builder) budget(i int, spec Budget) {
 }
 
 func (b builder) webhook() {
-	b.Put(&corev1.Service{ObjectMeta: meta("hook"), Spec: corev1.ServiceSpec{Selector: map[string]string{AppLabel: Name(0)}}})
-	b.Put(&admissionv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "hook"}, Webhooks: []admissionv1.ValidatingWebhook{{
-		Name:         "hook.example.com",
-		ClientConfig: admissionv1.WebhookClientConfig{Service: &admissionv1.ServiceReference{Namespace: Namespace, Name: "hook"}},
-		Rules: []admissionv1.RuleWithOperations{{Operations: []admissionv1.OperationType{admissionv1.OperationAll},
-			Rule: admissionv1.Rule{APIGroups: []string{""}, Resources: []string{"pods"}}}},
-	}}})
+	namespace := b.world.namespaceOf(0)
+	b.Put(&corev1.Service{ObjectMeta: meta(namespace, "hook"), Spec: corev1.ServiceSpec{Selector: map[string]string{AppLabel: Name(0)}}})
+	client := admissionv1.WebhookClientConfig{Service: &admissionv1.ServiceReference{Namespace: namespace, Name: "hook"}}
+	rules := []admissionv1.RuleWithOperations{{Operations: []admissionv1.OperationType{admissionv1.OperationAll},
+		Rule: admissionv1.Rule{APIGroups: []string{""}, Resources: []string{"pods"}}}}
+	var onFailure *admissionv1.FailurePolicyType
+	switch b.world.WebhookKind {
+	case Mutating:
+		b.Put(&admissionv1.MutatingWebhookConfiguration{ObjectMeta: meta("", "hook"), Webhooks: []admissionv1.MutatingWebhook{{
+			Name: "hook.example.com", ClientConfig: client, Rules: rules, FailurePolicy: ptr.To(admissionv1.Fail)}}})
+		return
+	case FailsOpen:
+		onFailure = ptr.To(admissionv1.Ignore)
+	case OnConnect:
+		rules[0].Operations[0], rules[0].Resources[0] = admissionv1.Connect, "pods/*"
+	case OnServices:
+		rules[0].Resources[0] = "services"
+	}
+	b.Put(&admissionv1.ValidatingWebhookConfiguration{ObjectMeta: meta("", "hook"), Webhooks: []admissionv1.ValidatingWebhook{{
+		Name: "hook.example.com", ClientConfig: client, Rules: rules, FailurePolicy: onFailure}}})
 }

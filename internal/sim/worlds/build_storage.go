@@ -9,19 +9,19 @@ import (
 	"github.com/drainkit/drainkit/internal/sim"
 )
 
-func (b builder) claim(name string, mode corev1.PersistentVolumeAccessMode) {
+func (b builder) claim(namespace, name string, mode corev1.PersistentVolumeAccessMode) {
 	pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv-" + name}}
 	pv.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{mode}
 	pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: Driver, VolumeHandle: name}
-	pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: Namespace, Name: name}
+	pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: namespace, Name: name}
 	b.Put(pv)
-	b.Put(&corev1.PersistentVolumeClaim{ObjectMeta: meta(name), Spec: corev1.PersistentVolumeClaimSpec{VolumeName: pv.Name},
+	b.Put(&corev1.PersistentVolumeClaim{ObjectMeta: meta(namespace, name), Spec: corev1.PersistentVolumeClaimSpec{VolumeName: pv.Name},
 		Status: corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimBound}})
 }
 
 // sharedVolume is one claim for all the pods of a workload.
-func (b builder) sharedVolume(name string) corev1.Volume {
-	b.claim(name, corev1.ReadWriteMany)
+func (b builder) sharedVolume(namespace, name string) corev1.Volume {
+	b.claim(namespace, name, corev1.ReadWriteMany)
 	return corev1.Volume{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}}}
 }
 
@@ -53,7 +53,7 @@ func (b builder) providers() {
 	template.Labels[sim.PluginFor] = Driver
 	template.Spec.Containers[0].Args = []string{"--kubelet-registration-path=/var/lib/kubelet/plugins/" + Driver + "/csi.sock"}
 	if s.Plugin == PluginPreempting {
-		b.Put(&appsv1.DaemonSet{ObjectMeta: meta("plugin"), Spec: appsv1.DaemonSetSpec{Template: template}})
+		b.Put(&appsv1.DaemonSet{ObjectMeta: meta(Namespace, "plugin"), Spec: appsv1.DaemonSetSpec{Template: template}})
 	} else {
 		b.workload("plugin", w, template)
 	}

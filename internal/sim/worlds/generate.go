@@ -4,6 +4,14 @@ import (
 	"pgregory.net/rapid"
 )
 
+// preemptOnTodaysKubelet lets a plugin preempt on a kubelet of 1.27 or later. It
+// is off because package csi takes a Running victim for a deadlock, which it is
+// only on an older one, and G4 says so.
+const preemptOnTodaysKubelet = false
+
+// FreshStarts adds the later drains and the meddlers, which need a drainer that keeps G9.
+const FreshStarts = false
+
 // Generator draws worlds. A user's policy takes the place of the generated
 // one, and hooks is how many pod hooks the user has.
 func Generator(withPolicy bool, hooks int) *rapid.Generator[World] {
@@ -25,8 +33,8 @@ func Generator(withPolicy bool, hooks int) *rapid.Generator[World] {
 			w.Workloads = append(w.Workloads, workload)
 		}
 		for range pick(d, 0, 0, 1, 1, 1, 2, 2, 3) {
-			w.Budgets = append(w.Budgets, Budget{Workload: d.below(n), All: d.oneIn(8), AlwaysAllow: d.oneIn(8),
-				Limit: pick(d, "", "", "", "", "min 1", "min 1", "min 2", "max 0", "max 2", "max 50%", "min 60%", "none")})
+			w.Budgets = append(w.Budgets, Budget{Workload: d.below(n), All: d.oneIn(8), Stray: d.oneIn(16), AlwaysAllow: d.oneIn(8),
+				Limit: pick(d, "", "", "", "", "min 1", "min 1", "min 2", "max 0", "max 2", "max 50%", "min 60%", "max 10%", "min 100%", "none")})
 		}
 		if hasStorage {
 			w.Storage = Storage{
@@ -35,18 +43,33 @@ func Generator(withPolicy bool, hooks int) *rapid.Generator[World] {
 				DetachSeconds: pick(d, 0, 0, 20, 150), DetachFails: d.oneIn(12),
 			}
 		}
-		w.NoRoom, w.Pressure, w.Webhook = d.oneIn(8), d.oneIn(10), d.oneIn(10)
+		w.NoRoom, w.Pressure, w.Webhook = d.oneIn(8), d.oneIn(10), d.oneIn(8)
+		if w.Webhook {
+			w.WebhookKind = pick(d, Validating, Validating, Validating, Mutating, Mutating, FailsOpen, OnConnect, OnServices)
+		}
+		w.OldKubelet = d.oneIn(4) || w.Storage.Plugin == PluginPreempting && !preemptOnTodaysKubelet
+		w.NotReady, w.NodeController, w.ManagedFields, w.Cordoned = d.oneIn(10), d.oneIn(2), d.oneIn(2), d.oneIn(4)
 		w.NamespaceTerminating, w.OtherDrain = d.oneIn(64), d.oneIn(12)
-		w.DiesAt = rarely(d, 10, -600, -280, 2, 30)
+		w.DiesAt = rarely(d, 8, -600, -600, -280, 2, 30)
 		w.WorkloadLag, w.SchedulerLag, w.BudgetLag = rarely(d, 3, 1, 4), rarely(d, 3, 1, 4), rarely(d, 3, 1, 4)
 		if withPolicy {
 			w.Policy = d.policy(w)
 		}
-		w.Host = Host{Store: d.oneIn(3), Cache: d.oneIn(2), Amnesia: d.oneIn(24), Denied: d.oneIn(32),
+		w.Host = Host{Store: d.oneIn(3), Cache: d.oneIn(2), Amnesia: d.oneIn(24), Denied: d.oneIn(32), Vetoed: d.oneIn(32), Run: d.oneIn(4), Lingers: d.oneIn(4),
 			Forbidden: rarely(d, 6, "PodDisruptionBudget", "DaemonSet", "PersistentVolumeClaim", "VolumeAttachment", "Namespace", "ReplicaSet")}
 		for range pick(d, 0, 0, 1, 2, 3, 5) {
 			w.Faults = append(w.Faults, Fault{Call: d.below(pick(d, 12, 40)),
 				Kind: pick(d, Error, LostReply, Crash, Delay, Stale, LoseProgress, SecondDrain, Replace)})
+		}
+		for range pick(d, 0, 0, 0, 0, 0, 1, 1, 2) {
+			w.Later = append(w.Later, Drain{Cut: pick(d, 0, 0, 2, 20), Gap: pick(d, 10, 60, 600, 7200),
+				After: pick(d, Uncordoned, Recordoned, Recordoned, Aborted, Idle, Renamed, Rerun, Stricter)})
+		}
+		if w.Host.Run && d.oneIn(4) {
+			w.Host, w.Faults = Host{Run: true, Meddler: pick(d, Uncordons, Prunes)}, nil
+		}
+		if !FreshStarts {
+			w.Later, w.Host.Meddler = nil, ""
 		}
 		return w
 	})
@@ -86,10 +109,10 @@ func rarely[T any](d dice, oneIn int, choices ...T) (zero T) {
 func (d dice) workload(hasStorage bool) Workload {
 	w := Workload{
 		Kind: pick(d, ReplicaSet, ReplicaSet, ReplicaSet, ReplicaSet, ReplicaSet, ReplicaSet, StatefulSet, StatefulSet,
-			StatefulSet, StatefulSet, DaemonSet, DaemonSet, Job, Bare, Mirror, Operator),
+			StatefulSet, StatefulSet, DaemonSet, DaemonSet, Job, Job, Bare, Mirror, Operator),
 		More: pick(d, 0, 0, 1, 2), Elsewhere: pick(d, 0, 0, 1, 2),
 		Tolerates: d.oneIn(8), SetsNodeName: d.oneIn(16),
-		Unready: d.oneIn(8), Failed: d.oneIn(8), ReplacementsUnready: d.oneIn(16),
+		Apart: d.oneIn(6), Orphaned: d.oneIn(8), Pending: d.oneIn(12), Unready: d.oneIn(8), Failed: d.oneIn(8), ReplacementsUnready: d.oneIn(16),
 		EmptyDir: d.oneIn(16), Volume: hasStorage && !d.oneIn(4),
 		Finalizer: rarely(d, 8, 3, 40, -1), SlowStop: d.oneIn(16), Priority: rarely(d, 4, 10, 20),
 	}
@@ -102,9 +125,9 @@ func (d dice) workload(hasStorage bool) Workload {
 func (d dice) rule(workloads int) Rule {
 	r := Rule{
 		Decision: rarely(d, 4, "Evict", "Evict", "Evict", "WaitCompleted", "Skip", "Refuse"),
-		Flaps:    d.oneIn(16), Order: rarely(d, 4, -1, 1, 2),
+		Matched:  d.oneIn(4), Flaps: d.oneIn(16), Order: rarely(d, 4, -1, 1, 2),
 	}
-	if d.oneIn(6) {
+	if d.oneIn(4) {
 		r.After, r.Until = 1+d.below(workloads), pick(d, "", "Evicted", "Detached", "Reattached")
 	}
 	return r
@@ -117,9 +140,13 @@ func (d dice) policy(w World) Policy {
 		OrderWebhooks: w.Webhook && !d.oneIn(4), Taint: d.oneIn(4), BlockReturning: d.oneIn(4),
 		Serial: d.oneIn(4), SkipDetachWait: d.oneIn(8), AwaitBudgets: d.oneIn(4),
 		PerReplica: rarely(d, 4, 1, 2), Spare: pick(d, 0, 1, 2, 3), MaxGrace: rarely(d, 8, 10),
-		Timeout: rarely(d, 6, 5, 45, 400),
+		Timeout: rarely(d, 5, 5, 45, 400), Deadline: rarely(d, 16, 20, 100),
+		TaintOnly: d.oneIn(4), ByName: d.oneIn(2), OwnPod: rarely(d, 16, "Skip", "Evict"), Grace: rarely(d, 8, -1, 5, 60),
 	}
-	if p.Timeout > 0 {
+	if w.DiesAt != 0 || w.NotReady {
+		p.UnreachableGrace, p.UnreachableDeletes = rarely(d, 2, -1, -1, 1), d.oneIn(2)
+	}
+	if p.Timeout > 0 || p.Deadline > 0 {
 		p.Escalation = pick(d, "", "", "DeleteInTime", "ForceDeleteAtDeadline")
 	}
 	return p

@@ -5,11 +5,15 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
 
 	"github.com/drainkit/drainkit/drain"
 )
 
 var drainTaint = corev1.Taint{Key: "example.com/draining", Effect: corev1.TaintEffectNoSchedule}
+
+// OwnPod is the pod that runs the drain, if the policy says that one does.
+const OwnPod = "w0-0"
 
 // Settled is when the last verdict has stopped flapping.
 var Settled = Start.Add(time.Minute)
@@ -37,24 +41,42 @@ func (w World) DrainPolicy() drain.Policy {
 		Timeout:           seconds(s.Timeout),
 		Allowance:         drain.Allowance{PerReplica: s.PerReplica, Spare: s.Spare, Block: s.BlockReturning},
 		Volumes:           drain.Volumes{Serial: s.Serial, SkipDetachWait: s.SkipDetachWait},
-		Unreachable:       drain.Unreachable{AwaitBudgets: s.AwaitBudgets},
+		Unreachable:       drain.Unreachable{AwaitBudgets: s.AwaitBudgets, GraceSeconds: grace(s.UnreachableGrace), DisableEviction: s.UnreachableDeletes},
+		GraceSeconds:      grace(s.Grace),
 	}
-	if s.Timeout > 0 {
+	if s.Deadline > 0 {
+		p.Deadline = Start.Add(seconds(s.Deadline))
+	}
+	if s.Timeout > 0 || s.Deadline > 0 {
 		p.Escalation = drain.Escalation(s.Escalation)
 	}
 	if s.Taint {
-		p.Cordon = drain.Cordon{Taint: &drainTaint, ExcludeFromLoadBalancers: true}
+		p.Cordon = drain.Cordon{Taint: &drainTaint, TaintOnly: s.TaintOnly, ExcludeFromLoadBalancers: true}
+	}
+	for i, workload := range w.Workloads {
+		if rule := workload.Rule; rule.Matched {
+			p.Filters = append(p.Filters, drain.Match(ofWorkload(i), drain.Verdict{Decision: drain.Decision(rule.Decision), Order: int32(rule.Order)}))
+		}
 	}
 	if s.SkipLongTerminating {
 		p = p.With(drain.SkipLongTerminating(time.Minute))
 	}
 	if s.NamespaceSelector {
-		p = p.With(drain.Only(drain.Selector{Namespaces: labels.SelectorFromValidatedSet(labels.Set{"team": "a"})}))
+		selected := labels.Set{"team": "a"}
+		if s.ByName {
+			selected = labels.Set{corev1.LabelMetadataName: Namespace}
+		}
+		p = p.With(drain.Only(drain.Selector{Namespaces: labels.SelectorFromValidatedSet(selected)}))
+	}
+	switch drain.Decision(s.OwnPod) {
+	case drain.Skip:
+		p = p.With(drain.SkipOwnPod(Namespace, OwnPod))
+	case drain.Evict:
+		p = p.With(drain.EvictOwnPodLast(Namespace, OwnPod))
 	}
 	for i, workload := range w.Workloads {
 		if rule := workload.Rule; rule.Order != 0 && rule.Decision == "" {
-			selector := drain.Selector{Pods: labels.SelectorFromValidatedSet(labels.Set{AppLabel: Name(i)})}
-			p.OrderRules = append(p.OrderRules, drain.OrderRule{Selector: selector, Order: int32(rule.Order)})
+			p.OrderRules = append(p.OrderRules, drain.OrderRule{Selector: ofWorkload(i), Order: int32(rule.Order)})
 		}
 		if workload.Rule.After > 0 {
 			p.Dependencies = []drain.DependencySource{drain.DependencySourceFunc(w.dependencies)}
@@ -63,11 +85,28 @@ func (w World) DrainPolicy() drain.Policy {
 	return p
 }
 
+func ofWorkload(i int) drain.Selector {
+	return drain.Selector{Pods: labels.SelectorFromValidatedSet(labels.Set{AppLabel: Name(i)})}
+}
+
+func grace(setting int) *int64 {
+	if setting == 0 {
+		return nil
+	}
+	return ptr.To(int64(max(0, setting)))
+}
+
+// Skips reports whether a filter that flaps says Skip at this time.
+func (r Rule) Skips(now time.Time) bool { return r.Flaps && now.Before(Settled) && now.Unix()/3%2 == 0 }
+
 func (w World) filter(pod *corev1.Pod, ctx drain.Context) drain.Verdict {
 	workload, _ := w.WorkloadOf(pod)
 	rule := workload.Rule
-	if rule.Flaps && ctx.Now.Before(Settled) && ctx.Now.Unix()/3%2 == 0 {
+	if rule.Skips(ctx.Now) {
 		return drain.Verdict{Decision: drain.Skip, Reason: "the filter flaps"}
+	}
+	if rule.Matched {
+		return drain.Verdict{}
 	}
 	return drain.Verdict{Decision: drain.Decision(rule.Decision), Order: int32(rule.Order), Reason: "the filter says so"}
 }

@@ -15,7 +15,7 @@ func Shrink(w World, fails func(World) bool) World {
 				w, smaller = candidate, true
 			}
 		}
-		w.Workloads, w.Budgets, w.Faults = slices.Clone(w.Workloads), slices.Clone(w.Budgets), slices.Clone(w.Faults)
+		w.Workloads, w.Budgets, w.Faults, w.Later = slices.Clone(w.Workloads), slices.Clone(w.Budgets), slices.Clone(w.Faults), slices.Clone(w.Later)
 		if simplify(reflect.ValueOf(&w).Elem(), func() bool { return fails(w) }) {
 			smaller = true
 		}

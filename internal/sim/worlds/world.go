@@ -3,12 +3,13 @@
 // each field is its simplest.
 package worlds
 
-// The node under test, the node that takes its pods, and where they all live.
+// The node under test, the node that takes its pods, and the namespaces of those.
 const (
-	Node      = "node-a"
-	OtherNode = "node-b"
-	Namespace = "default"
-	Driver    = "disk.example.com"
+	Node           = "node-a"
+	OtherNode      = "node-b"
+	Namespace      = "default"
+	OtherNamespace = "other"
+	Driver         = "disk.example.com"
 )
 
 // World is a cluster, a policy, a host and a script of faults.
@@ -23,9 +24,19 @@ type World struct {
 	Pressure bool `json:"pressure,omitempty"`
 	// DiesAt is when the kubelet dies, in seconds from the start. It may be negative.
 	DiesAt int `json:"diesAt,omitempty"`
-	// Webhook makes the first workload the backend of a fail-closed webhook.
-	Webhook              bool `json:"webhook,omitempty"`
-	NamespaceTerminating bool `json:"namespaceTerminating,omitempty"`
+	// NotReady has the kubelet report Ready=False, since ten minutes before the start.
+	NotReady bool `json:"notReady,omitempty"`
+	// OldKubelet ends pods in the order of kubelets before 1.27.
+	OldKubelet bool `json:"oldKubelet,omitempty"`
+	// NodeController and ManagedFields each date a cordon: by its taint, and by its field manager.
+	NodeController bool `json:"nodeController,omitempty"`
+	ManagedFields  bool `json:"managedFields,omitempty"`
+	// Cordoned has a person cordon the node before the first drain.
+	Cordoned bool `json:"cordoned,omitempty"`
+	// Webhook makes the first workload the backend of a webhook.
+	Webhook              bool        `json:"webhook,omitempty"`
+	WebhookKind          WebhookKind `json:"webhookKind,omitempty"`
+	NamespaceTerminating bool        `json:"namespaceTerminating,omitempty"`
 	// OtherDrain drains the other node at the same time.
 	OtherDrain bool `json:"otherDrain,omitempty"`
 	// Each controller acts only once in this many seconds.
@@ -36,7 +47,49 @@ type World struct {
 	Policy Policy  `json:"policy,omitzero"`
 	Host   Host    `json:"host,omitzero"`
 	Faults []Fault `json:"faults,omitempty"`
+	// Later are the drains of the same node that follow the first.
+	Later []Drain `json:"later,omitempty"`
 }
+
+// WebhookKind says what a webhook intercepts, and how.
+type WebhookKind string
+
+// Only the first two stop pod operations while they have no backend.
+const (
+	Validating WebhookKind = ""
+	Mutating   WebhookKind = "Mutating"
+	FailsOpen  WebhookKind = "FailsOpen"
+	OnConnect  WebhookKind = "OnConnect"
+	OnServices WebhookKind = "OnServices"
+)
+
+// Drain says how a later drain comes about. Times are in seconds.
+type Drain struct {
+	// Cut, if set, is when the host walks away from the drain before.
+	Cut int `json:"cut,omitempty"`
+	// Gap is the time between the two.
+	Gap   int   `json:"gap,omitempty"`
+	After Break `json:"after,omitempty"`
+}
+
+// Break is what happens between two drains. Pods move back to a node that is open.
+type Break string
+
+const (
+	// Uncordoned has a person open the node, and Recordoned close it again too.
+	Uncordoned Break = ""
+	Recordoned Break = "Recordoned"
+	// Aborted has the host call Abort.
+	Aborted Break = "Aborted"
+	// Idle leaves the node alone for more than an hour.
+	Idle Break = "Idle"
+	// Renamed has the host give its drain another ID.
+	Renamed Break = "Renamed"
+	// Rerun calls Run after a drain that ended.
+	Rerun Break = "Rerun"
+	// Stricter follows a Drained with a policy that evicts what that one's filter skipped.
+	Stricter Break = "Stricter"
+)
 
 // Kind is what owns a workload's pods.
 type Kind string
@@ -58,11 +111,17 @@ type Workload struct {
 	More      int  `json:"more,omitempty"`
 	Elsewhere int  `json:"elsewhere,omitempty"`
 
+	// Apart puts it in the other namespace.
+	Apart bool `json:"apart,omitempty"`
+	// Orphaned leaves a DaemonSet's pods without it.
+	Orphaned bool `json:"orphaned,omitempty"`
+
 	// Tolerates and SetsNodeName each bring replacements back to the node.
 	Tolerates    bool `json:"tolerates,omitempty"`
 	SetsNodeName bool `json:"setsNodeName,omitempty"`
-	// Unready and Failed apply to the first pod, ReplacementsUnready to all new ones.
+	// Unready, Pending and Failed apply to the first pod, ReplacementsUnready to all new ones.
 	Unready             bool `json:"unready,omitempty"`
+	Pending             bool `json:"pending,omitempty"`
 	Failed              bool `json:"failed,omitempty"`
 	ReplacementsUnready bool `json:"replacementsUnready,omitempty"`
 	EmptyDir            bool `json:"emptyDir,omitempty"`
@@ -85,16 +144,19 @@ type Rule struct {
 	Decision string `json:"decision,omitempty"`
 	Flaps    bool   `json:"flaps,omitempty"`
 	Order    int    `json:"order,omitempty"`
+	// Matched gives the decision through drain.Match instead.
+	Matched bool `json:"matched,omitempty"`
 	// After is one more than the index of a workload to wait for, Until a condition.
 	After int    `json:"after,omitempty"`
 	Until string `json:"until,omitempty"`
 }
 
-// Budget selects one workload, or all. Limit is such as "min 1" or "max 50%",
-// and empty for "max 1".
+// Budget selects one workload, or all of its namespace. Limit is such as "min 1"
+// or "max 50%", and empty for "max 1". A Stray one is in the wrong namespace.
 type Budget struct {
 	Workload    int    `json:"workload,omitempty"`
 	All         bool   `json:"all,omitempty"`
+	Stray       bool   `json:"stray,omitempty"`
 	Limit       string `json:"limit,omitempty"`
 	AlwaysAllow bool   `json:"alwaysAllow,omitempty"`
 }
@@ -139,7 +201,17 @@ type Policy struct {
 	Spare               int    `json:"spare,omitempty"`
 	MaxGrace            int    `json:"maxGrace,omitempty"`
 	Timeout             int    `json:"timeout,omitempty"`
+	Deadline            int    `json:"deadline,omitempty"`
 	Escalation          string `json:"escalation,omitempty"`
+	// TaintOnly goes with Taint, and ByName with NamespaceSelector.
+	TaintOnly bool `json:"taintOnly,omitempty"`
+	ByName    bool `json:"byName,omitempty"`
+	// OwnPod is the decision, Skip or Evict, for the first pod, which runs the drain.
+	OwnPod string `json:"ownPod,omitempty"`
+	// Grace and UnreachableGrace are negative for none at all.
+	Grace              int  `json:"grace,omitempty"`
+	UnreachableGrace   int  `json:"unreachableGrace,omitempty"`
+	UnreachableDeletes bool `json:"unreachableDeletes,omitempty"`
 }
 
 // Host describes the controller that runs the drain.
@@ -151,9 +223,25 @@ type Host struct {
 	Amnesia bool `json:"amnesia,omitempty"`
 	// Forbidden is a kind that it may not read.
 	Forbidden string `json:"forbidden,omitempty"`
-	// Denied makes the server fail every eviction of the first workload.
+	// Denied makes the server fail every eviction of the first workload, and Vetoed reject it.
 	Denied bool `json:"denied,omitempty"`
+	Vetoed bool `json:"vetoed,omitempty"`
+	// Run calls Run in place of Step, and again if that fails.
+	Run bool `json:"run,omitempty"`
+	// Meddler undoes something between any two passes of a Run.
+	Meddler Meddler `json:"meddler,omitempty"`
+	// Lingers keeps calling Step after Drained.
+	Lingers bool `json:"lingers,omitempty"`
 }
+
+// Meddler is another controller that fights the drain.
+type Meddler string
+
+// A meddler opens the node, or removes the annotation that holds Progress.
+const (
+	Uncordons Meddler = "Uncordons"
+	Prunes    Meddler = "Prunes"
+)
 
 // FaultKind is something that goes wrong at one call.
 type FaultKind string

@@ -18,7 +18,7 @@ func read(t *testing.T, extension string) map[string]string {
 		switch {
 		case err != nil:
 			return err
-		case entry.Name() == ".git" || entry.Name() == "testdata":
+		case entry.IsDir() && (entry.Name() == ".git" || entry.Name() == "testdata"):
 			return filepath.SkipDir
 		case filepath.Ext(path) != extension:
 			return nil

@@ -1,0 +1,199 @@
+package judge
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/internal/sim"
+	"github.com/drainkit/drainkit/internal/sim/worlds"
+)
+
+// diagnosis is what a plan must say of a pod: one of the reasons, as proven if that is set.
+type diagnosis struct {
+	reasons []drain.Reason
+	proven  bool
+}
+
+func suspected(reasons ...drain.Reason) *diagnosis { return &diagnosis{reasons: reasons} }
+func proven(reason drain.Reason) *diagnosis        { return &diagnosis{[]drain.Reason{reason}, true} }
+
+// checkNamed checks that a plan names each cause that the model shows.
+func (t *trial) checkNamed(plan drain.Plan, cause func(*resident) *diagnosis) {
+	for _, pod := range t.seen.pods {
+		want := cause(pod)
+		if want != nil && !slices.ContainsFunc(plan.Blockers, func(b drain.Blocker) bool {
+			return slices.Contains(b.Pods, drain.RefTo(pod.Pod)) && slices.Contains(want.reasons, b.Reason) && (b.Proven || !want.proven)
+		}) {
+			t.fail(G4, "pod %s is held by %v, proven: %v, and no blocker says so", pod.Name, want.reasons, want.proven)
+		}
+	}
+}
+
+// evidentCause returns what holds a pod so plainly that no plan may wait to say it.
+func (v *view) evidentCause(r *resident) *diagnosis {
+	t := v.t
+	switch {
+	case r.decision == drain.Refuse:
+		return &diagnosis{[]drain.Reason{drain.ReasonRefused}, r.DeletionTimestamp == nil}
+	case !r.removable(surely), t.policy.Escalation != drain.NoEscalation, v.givenUp:
+		return nil
+	case v.mayDeadlock(r):
+		return nil
+	case r.DeletionTimestamp != nil && len(r.Finalizers) > 0 && *r.DeletionGracePeriodSeconds == 0 && v.overdue(r) >= 5*time.Second:
+		return suspected(drain.ReasonFinalizer)
+	case r.DeletionTimestamp != nil && v.overdue(r) >= time.Minute:
+		return suspected(drain.ReasonFinalizer, drain.ReasonStuckTerminating)
+	case r.going || r.decision != drain.Evict:
+		return nil
+	case r.inCycle(surely):
+		return suspected(drain.ReasonDependencyCycle)
+	case r.inCycle(possibly) || !v.budgetRefuses(r) || t.world.Host.Forbidden != "":
+		return nil
+	}
+	return v.budgetCause(r)
+}
+
+func (v *view) budgetCause(r *resident) *diagnosis {
+	budgets := v.budgetsOf(r.Pod)
+	budget := budgets[0]
+	n, known := v.replicas(budget)
+	switch {
+	case len(budgets) > 1:
+		return proven(drain.ReasonBudgetOverlap)
+	case budget.Spec.MinAvailable == nil && budget.Spec.MaxUnavailable == nil:
+		return proven(drain.ReasonBudgetBroken)
+	case len(budget.Status.Conditions) > 0:
+		return suspected(drain.ReasonBudgetBroken)
+	case !known || budget.Status.ObservedGeneration < budget.Generation:
+		return nil
+	case roomWith(budget, n) <= 0:
+		if sim.Ready(r.Pod) && int(budget.Status.ExpectedPods) == n {
+			return proven(drain.ReasonBudgetNeverAllows)
+		}
+		return nil
+	}
+	var want *diagnosis
+	for _, pod := range v.Pods {
+		switch {
+		case !sim.Selects(budget, pod) || !sim.Active(pod) || sim.Ready(pod):
+		case pod.Spec.NodeName == "" && len(pod.Status.Conditions) > 0 && pod.Status.NominatedNodeName == "":
+			return suspected(drain.ReasonUnschedulable, drain.ReasonOtherDrain)
+		case pod.Status.Phase == corev1.PodPending && sim.Mounted(pod), v.Now.Sub(lastChange(pod)) >= v.t.stallAfter():
+			want = suspected(drain.ReasonUnhealthyPods, drain.ReasonOtherDrain)
+		}
+	}
+	return want
+}
+
+// lastingCause returns what holds a pod of a drain that is at rest.
+func (v *view) lastingCause(r *resident) *diagnosis {
+	switch {
+	case !r.removable(surely) || v.t.churns(r.Pod) || v.t.policy.Escalation != drain.NoEscalation:
+		return nil
+	case v.mayDeadlock(r):
+		// A taint keeps the plugin away, room or no room.
+		tainted := slices.ContainsFunc(v.Nodes.Get("", worlds.Node).Spec.Taints, func(t corev1.Taint) bool { return t.Key != corev1.TaintNodeUnschedulable })
+		if v.t.world.Storage.Plugin == worlds.PluginPreempting && r.going && !sim.Finished(r.Pod) && !tainted && !v.t.forbids(drain.KindClaim) && v.staysPut(r.Pod) {
+			return suspected(drain.ReasonCSIDeadlock)
+		}
+		return nil
+	case r.going:
+		return nil // It is evident.
+	case r.decision == drain.WaitCompleted:
+		return suspected(drain.ReasonNotCompleted)
+	case !v.isFree(r):
+		return nil
+	case v.deletes() || len(v.budgetsOf(r.Pod)) == 0 || dryRun(v.Cluster, r.Pod) == nil:
+		return suspected(drain.ReasonEvictionFailing)
+	case v.any(func(other *resident) bool { return other.going && sim.Selects(v.budgetsOf(r.Pod)[0], other.Pod) }):
+		return nil // That pod explains the wait.
+	}
+	return suspected(append(budgetReasons(), drain.ReasonEvictionFailing)...)
+}
+
+func budgetReasons() []drain.Reason {
+	return []drain.Reason{drain.ReasonBudgetOverlap, drain.ReasonBudgetNeverAllows, drain.ReasonBudgetBroken,
+		drain.ReasonUnhealthyPods, drain.ReasonUnschedulable, drain.ReasonOtherDrain, drain.ReasonBudgetExhausted}
+}
+
+func lastChange(pod *corev1.Pod) time.Time {
+	last := pod.CreationTimestamp.Time
+	for _, c := range pod.Status.Conditions {
+		if c.LastTransitionTime.After(last) {
+			last = c.LastTransitionTime.Time
+		}
+	}
+	return last
+}
+
+// overdue returns how long ago a terminating pod should have gone.
+func (v *view) overdue(r *resident) time.Duration {
+	late := v.Now.Sub(r.DeletionTimestamp.Time)
+	for _, status := range r.Status.ContainerStatuses {
+		if end := status.State.Terminated; end != nil {
+			late = min(late, v.Now.Sub(end.FinishedAt.Time))
+		}
+	}
+	return late
+}
+
+// staysPut reports whether a terminating pod keeps its room if nobody acts.
+func (v *view) staysPut(pod *corev1.Pod) bool {
+	later := v.Fork()
+	later.Advance(5 * time.Minute)
+	then := later.Pods.Get(pod.Namespace, pod.Name)
+	return then != nil && then.UID == pod.UID && !sim.Finished(then)
+}
+
+// replicas returns how many pods a budget is meant to select, if all belong to
+// ReplicaSets and StatefulSets.
+func (v *view) replicas(budget *policyv1.PodDisruptionBudget) (n int, known bool) {
+	selects := func(namespace string, template *corev1.PodTemplateSpec) bool {
+		pod := &corev1.Pod{ObjectMeta: template.ObjectMeta}
+		pod.Namespace = namespace
+		return sim.Selects(budget, pod)
+	}
+	for _, rs := range v.ReplicaSets {
+		if selects(rs.Namespace, &rs.Spec.Template) {
+			n += int(*rs.Spec.Replicas)
+		}
+	}
+	for _, sts := range v.StatefulSets {
+		if selects(sts.Namespace, &sts.Spec.Template) {
+			n += int(*sts.Spec.Replicas)
+		}
+	}
+	known = !slices.ContainsFunc(v.Pods, func(pod *corev1.Pod) bool {
+		owners := pod.OwnerReferences
+		w, _ := v.t.world.WorkloadOf(pod)
+		return sim.Selects(budget, pod) && (w.Kind == worlds.Bare || len(owners) == 0 || owners[0].Kind != "ReplicaSet" && owners[0].Kind != "StatefulSet")
+	})
+	for _, job := range v.Jobs {
+		known = known && !selects(job.Namespace, &job.Spec.Template)
+	}
+	for _, ds := range v.DaemonSets {
+		known = known && !selects(ds.Namespace, &ds.Spec.Template)
+	}
+	return n, known
+}
+
+// roomWith returns the evictions that a budget allows with n pods, all healthy.
+func roomWith(budget *policyv1.PodDisruptionBudget, n int) int {
+	count := func(limit *intstr.IntOrString) int {
+		if percent, err := strconv.Atoi(strings.TrimSuffix(limit.StrVal, "%")); err == nil {
+			return (percent*n + 99) / 100
+		}
+		return int(limit.IntVal)
+	}
+	if limit := budget.Spec.MaxUnavailable; limit != nil {
+		return count(limit)
+	}
+	return n - count(budget.Spec.MinAvailable)
+}

@@ -1,0 +1,139 @@
+package judge
+
+import (
+	"context"
+	"iter"
+	"time"
+
+	"k8s.io/utils/clock"
+
+	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/drain/drainer"
+	"github.com/drainkit/drainkit/internal/sim/worlds"
+)
+
+func (t *trial) config() drainer.Config {
+	config := drainer.Config{Client: relay{t}, Policy: t.policy, Clock: Clock(t.Cluster), Concurrency: 1}
+	if t.world.Host.Store {
+		config.Store = relay{t}
+	}
+	if t.world.Host.Cache {
+		config.Cache = cache{t}
+	}
+	return config
+}
+
+func (t *trial) plainStep() Step {
+	if t.host.step == nil {
+		t.host.step = Honest(t.config())
+		if t.subject.Runner != nil {
+			t.host.step = t.subject.Runner(t.config())
+		}
+	}
+	return t.host.step
+}
+
+// pausedRun is a call of Run on a coroutine. It stops at each timer, so that a
+// pass can be judged like a Step.
+type pausedRun struct {
+	next  func() (pass, bool)
+	stop  func()
+	ended bool
+}
+
+type pass struct {
+	plan drain.Plan
+	err  error
+}
+
+// resumeRun makes the next pass of the host's Run, which it calls if none is under way.
+func (t *trial) resumeRun(ctx context.Context) (drain.Plan, error) {
+	if t.running == nil {
+		t.report.Reached["Run"] = true
+		t.running = startRun(ctx, t.config())
+	}
+	p, _ := t.running.next()
+	return p.plan, p.err
+}
+
+func startRun(ctx context.Context, config drainer.Config) *pausedRun {
+	run := &pausedRun{}
+	run.next, run.stop = iter.Pull(func(yield func(pass) bool) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		var last pass
+		config.OnEvent = func(e drainer.Event) {
+			switch e.Kind {
+			case drainer.Planned:
+				last.plan = *e.Plan
+			case drainer.Retrying:
+				last.err = e.Err
+			}
+		}
+		config.Clock = pausingClock{config.Clock, func() {
+			if ctx.Err() != nil || !yield(last) {
+				cancel()
+			}
+			last = pass{}
+		}}
+		d, err := drainer.New(config)
+		var plan drain.Plan
+		if err == nil {
+			plan, err = d.Run(ctx, worlds.Node)
+		}
+		if last.plan.Final() && last.plan.Outcome == plan.Outcome && (plan.Outcome == drain.Drained) == (err == nil) {
+			err = nil
+		}
+		if run.ended = true; ctx.Err() == nil {
+			yield(pass{plan, err})
+		}
+	})
+	return run
+}
+
+func (t *trial) stopRun() {
+	if t.running != nil {
+		t.running.stop()
+		t.running = nil
+	}
+}
+
+// endRun follows a Run that returned or crashed. If it failed, the next may
+// find the drain over, and start afresh.
+func (t *trial) endRun(err error) {
+	if t.running != nil && err != nil {
+		t.doubt()
+	}
+	t.stopRun()
+}
+
+func (t *trial) meddles() bool { return t.world.Host.Run && t.world.Host.Meddler != "" }
+
+// meddle fights a Run, which must stay within the allowance of one drain.
+func (t *trial) meddle() {
+	t.report.Reached["meddler "+string(t.world.Host.Meddler)] = true
+	if t.world.Host.Meddler == worlds.Uncordons {
+		t.cordon(false)
+	} else {
+		t.prune()
+	}
+}
+
+// pausingClock has timers that call pause, and have fired when that returns.
+type pausingClock struct {
+	clock.Clock
+	pause func()
+}
+
+func (c pausingClock) NewTimer(time.Duration) clock.Timer {
+	c.pause()
+	fired := make(chan time.Time, 1)
+	fired <- c.Now()
+	return firedTimer(fired)
+}
+
+type firedTimer chan time.Time
+
+func (t firedTimer) C() <-chan time.Time    { return t }
+func (firedTimer) Stop() bool               { return false }
+func (firedTimer) Reset(time.Duration) bool { return false }

@@ -1,0 +1,147 @@
+package judge
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+
+	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/internal/sim"
+	"github.com/drainkit/drainkit/internal/sim/worlds"
+)
+
+// untruth returns what the model contradicts in a blocker.
+func (v *view) untruth(b drain.Blocker) string {
+	var budgets []*policyv1.PodDisruptionBudget
+	var culprits []*corev1.Pod
+	for _, cause := range b.Chain {
+		// A Step may read what lies behind a pod after it has removed others.
+		obj := v.Get(string(cause.Object.Kind), cause.Object.Namespace, cause.Object.Name)
+		switch obj := obj.(type) {
+		case nil:
+			return cause.Object.String() + " does not exist"
+		case *policyv1.PodDisruptionBudget:
+			budgets = append(budgets, obj)
+		case *corev1.Pod:
+			culprits = append(culprits, obj)
+		}
+	}
+	for _, ref := range b.Pods {
+		pod := v.find(ref.UID)
+		if pod == nil {
+			return "pod " + ref.Name + " is not on the node"
+		}
+		for _, budget := range budgets {
+			if !sim.Selects(budget, pod.Pod) {
+				return "budget " + budget.Name + " does not select pod " + pod.Name
+			}
+			if dryRun(v.Cluster, pod.Pod) == nil || v.deletes() {
+				return "the server would remove pod " + pod.Name
+			}
+		}
+		if !v.canHold(b, pod) {
+			return "it does not hold pod " + pod.Name
+		}
+	}
+	if lie := v.untruthOfBudgets(b, budgets, culprits); lie != "" {
+		return lie
+	}
+	return v.untruthOfWaits(b, len(budgets) > 0, culprits)
+}
+
+// canHold reports whether a pod is in the state that a blocker's reason says.
+func (v *view) canHold(b drain.Blocker, r *resident) bool {
+	late := func(d time.Duration) bool {
+		return r.DeletionTimestamp != nil && (v.overdue(r) >= d || v.overdue(r) >= 0 && v.mayBeOverdue())
+	}
+	switch b.Reason {
+	case drain.ReasonRefused:
+		return r.decision == drain.Refuse
+	case drain.ReasonReturning:
+		return !r.admitted && v.t.policy.Allowance.Block
+	case drain.ReasonFinalizer:
+		return len(r.Finalizers) > 0 && late(5*time.Second)
+	case drain.ReasonStuckTerminating:
+		return late(time.Minute)
+	case drain.ReasonNotCompleted:
+		return r.decision == drain.WaitCompleted && !r.going
+	case drain.ReasonDependencyCycle:
+		return r.inCycle(possibly)
+	case drain.ReasonCSIDeadlock:
+		return v.mayDeadlock(r)
+	case drain.ReasonVolumeAttached, drain.ReasonVolumeNotReattached:
+		return v.mayAwaitVolume(r)
+	case drain.ReasonEvictionFailing:
+		return v.t.tries[r.UID].failed || v.t.tries[r.UID].accepted() && v.mayBeOverdue()
+	}
+	return !r.going || !slices.Contains(budgetReasons(), b.Reason)
+}
+
+// mayBeOverdue reports whether a plan may explain every wait: nothing has moved for long, or time is up.
+func (v *view) mayBeOverdue() bool {
+	return v.Now.Sub(v.t.moved) >= v.t.stallAfter() || v.t.pastDeadline(possibly, v.Now)
+}
+
+func (v *view) untruthOfBudgets(b drain.Blocker, budgets []*policyv1.PodDisruptionBudget, culprits []*corev1.Pod) string {
+	if len(budgets) == 0 {
+		return ""
+	}
+	budget := budgets[0]
+	every := func(is func(*corev1.Pod) bool) bool {
+		return len(culprits) > 0 && !slices.ContainsFunc(culprits, func(pod *corev1.Pod) bool { return !sim.Selects(budget, pod) || !is(pod) })
+	}
+	unlimited := budget.Spec.MinAvailable == nil && budget.Spec.MaxUnavailable == nil
+	n, known := v.replicas(budget)
+	switch b.Reason {
+	case drain.ReasonBudgetOverlap:
+		if len(budgets) < 2 {
+			return "it names fewer than two budgets"
+		}
+	case drain.ReasonBudgetNeverAllows:
+		if b.Proven && known && !unlimited && roomWith(budget, n) > 0 {
+			return "the budget has room with all replicas healthy"
+		}
+	case drain.ReasonBudgetBroken:
+		if !unlimited && len(budget.Status.Conditions) == 0 && budget.Status.ExpectedPods > 0 {
+			return "the budget works"
+		}
+	case drain.ReasonUnschedulable:
+		if !every(func(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" && len(pod.Status.Conditions) > 0 }) {
+			return "its root is no pod of the budget that the scheduler refused"
+		}
+	case drain.ReasonUnhealthyPods:
+		if !every(func(pod *corev1.Pod) bool { return sim.Active(pod) && !sim.Ready(pod) }) {
+			return "its root is no unready pod of the budget"
+		}
+		young := func(pod *corev1.Pod) bool {
+			return !sim.Mounted(pod) && v.Now.Sub(pod.CreationTimestamp.Time) < 10*time.Second
+		}
+		if every(young) && !v.mayBeOverdue() {
+			return "its pods are only starting"
+		}
+	case drain.ReasonOtherDrain:
+		if !v.t.world.OtherDrain || !slices.ContainsFunc(b.Chain, func(c drain.Cause) bool { return c.Object.Name == worlds.OtherNode }) {
+			return "it names no other node that is being drained"
+		}
+	}
+	return ""
+}
+
+func (v *view) untruthOfWaits(b drain.Blocker, namesBudget bool, culprits []*corev1.Pod) string {
+	passing := b.Reason == drain.ReasonNotCompleted || b.Reason == drain.ReasonVolumeNotReattached ||
+		b.Reason == drain.ReasonBudgetExhausted && namesBudget || b.Reason == drain.ReasonVolumeAttached && !v.t.world.Storage.DetachFails
+	switch {
+	case passing && !v.mayBeOverdue():
+		return "the wait has only just begun"
+	case b.Reason == drain.ReasonVolumeAttached && len(v.attached()) == 0:
+		return "no volume is attached"
+	case b.Reason != drain.ReasonCSIDeadlock:
+	case len(culprits) < 2 || culprits[len(culprits)-1].Spec.NodeName != "":
+		return "it does not lead from a victim to an unscheduled plugin"
+	case !v.t.forbids(drain.KindClaim) && !v.t.world.Pressure && !sim.UnmountsFirst(v.Nodes.Get("", worlds.Node)) && !slices.ContainsFunc(culprits[:len(culprits)-1], v.staysPut):
+		return "its victims free their room by themselves"
+	}
+	return ""
+}

@@ -1,0 +1,198 @@
+package judge
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/internal/sim"
+	"github.com/drainkit/drainkit/internal/sim/worlds"
+)
+
+// certainty picks one of two answers, since the model does not show all that a
+// drain remembers. A drain must honour what surely holds, and may be excused by
+// what possibly does.
+type certainty int
+
+const (
+	surely certainty = iota
+	possibly
+)
+
+// view is the judge's own reading of the node at one moment. Nothing in it
+// comes from a plan.
+type view struct {
+	*sim.Cluster
+	t    *trial
+	pods []*resident
+	// shut is set if the node is cordoned, and givenUp if it counts as unreachable.
+	shut, givenUp bool
+	ctx           drain.Context
+}
+
+// resident is a pod on the node.
+type resident struct {
+	*corev1.Pod
+	decision drain.Decision
+	order    int32
+	// admitted is set if the allowance surely covers the pod.
+	admitted bool
+	// going includes a pod whose removal was accepted after the view was taken.
+	going bool
+	// leaves tells, by certainty, whether the drain has to see the pod go.
+	leaves [2]bool
+	// staysAs holds the states in which it may be left behind.
+	staysAs []drain.PodState
+	waits   [2][]wait
+}
+
+// look reads the node as it is in c, at the present time.
+func (t *trial) look(c *sim.Cluster) *view {
+	v := &view{Cluster: c.Fork(), t: t}
+	v.Now = t.Now
+	v.shut, v.givenUp = t.isShut(v.Cluster), t.givenUp(v.Cluster)
+	pods := v.PodsOn(worlds.Node)
+	for _, pod := range pods {
+		r := &resident{Pod: pod, admitted: t.admits(pod, pods), going: pod.DeletionTimestamp != nil || t.tries[pod.UID].accepted()}
+		r.decision, r.order = v.verdict(pod)
+		v.settle(r)
+		v.pods = append(v.pods, r)
+	}
+	v.keepPlugins()
+	v.findWaits()
+	return v
+}
+
+func (r *resident) stay(state drain.PodState, sure bool) {
+	r.staysAs = append(r.staysAs, state)
+	r.leaves[surely] = false
+	r.leaves[possibly] = r.leaves[possibly] && !sure
+}
+
+// removable reports whether the drain may touch a pod that has to go.
+func (r *resident) removable(c certainty) bool {
+	return r.leaves[c] && r.decision != drain.Refuse && (r.admitted || c == possibly)
+}
+
+// settle finds whether a pod has to go.
+func (v *view) settle(r *resident) {
+	r.leaves = [2]bool{true, true}
+	switch {
+	case r.decision == drain.Refuse:
+		return
+	case r.decision == drain.Skip:
+		r.stay(drain.StateSkipped, true)
+		return
+	case r.decision == drain.WaitCompleted && sim.Finished(r.Pod):
+		r.stay(drain.StateCompleted, true)
+		return
+	case !r.admitted && !v.t.policy.Allowance.Block:
+		r.stay(drain.StateLeft, false)
+	}
+	switch {
+	case !v.givenUp, v.forces() && r.DeletionTimestamp != nil && *r.DeletionGracePeriodSeconds > 0:
+	case r.going, r.decision == drain.WaitCompleted:
+		r.stay(drain.StateAbandoned, r.admitted)
+	case v.t.tries[r.UID].refused && v.abandons(r):
+		r.stay(drain.StateAbandoned, false)
+	}
+}
+
+// abandons reports whether a refusal is the end of a pod on an unreachable node.
+func (v *view) abandons(r *resident) bool {
+	return v.givenUp && (v.Namespaces.Get("", r.Namespace).Status.Phase == corev1.NamespaceTerminating ||
+		!v.t.policy.Unreachable.AwaitBudgets && !v.deletes())
+}
+
+// keepPlugins leaves a node plugin to the pods that stay and need it.
+func (v *view) keepPlugins() {
+	for range 2 { // A plugin may use a volume itself.
+		for _, plugin := range v.pods {
+			if !plugin.removable(possibly) || plugin.going && plugin.DeletionTimestamp != nil {
+				continue
+			}
+			for _, user := range v.pods {
+				if !user.leaves[surely] && !sim.Finished(user.Pod) && v.serves(plugin, user, possibly) && plugin.Labels[sim.ControllerFor] == "" {
+					sure := !user.leaves[possibly] && plugin.admitted && !plugin.going && v.serves(plugin, user, surely)
+					plugin.stay(drain.StateLeft, sure)
+					if v.givenUp {
+						plugin.stay(drain.StateAbandoned, sure)
+					}
+				}
+			}
+		}
+	}
+}
+
+func (v *view) find(uid types.UID) *resident {
+	if i := slices.IndexFunc(v.pods, func(r *resident) bool { return r.UID == uid }); i >= 0 {
+		return v.pods[i]
+	}
+	return nil
+}
+
+func (v *view) any(is func(*resident) bool) bool { return slices.ContainsFunc(v.pods, is) }
+
+func (v *view) hasLeaving(c certainty) bool {
+	return v.any(func(r *resident) bool { return r.leaves[c] })
+}
+
+// held reports whether a refused pod holds back all the others.
+func (v *view) held() bool {
+	return v.t.policy.HoldOnRefusal && v.any(func(r *resident) bool { return r.decision == drain.Refuse })
+}
+
+func (v *view) deletes() bool {
+	return v.t.policy.DisableEviction || v.givenUp && v.t.policy.Unreachable.DisableEviction
+}
+
+// forces reports whether pods are deleted with no grace because the node is unreachable.
+func (v *view) forces() bool {
+	u := v.t.policy.Unreachable
+	return v.givenUp && u.DisableEviction && u.GraceSeconds != nil && *u.GraceSeconds == 0
+}
+
+// grace is the grace period that the policy gives a pod, in seconds.
+func (v *view) grace(pod *corev1.Pod) int64 {
+	p := &v.t.policy
+	grace := ownGrace(pod)
+	if p.GraceSeconds != nil {
+		grace = *p.GraceSeconds
+	}
+	if v.givenUp && p.Unreachable.GraceSeconds != nil {
+		grace = *p.Unreachable.GraceSeconds
+	}
+	if p.MaxGrace > 0 {
+		grace = min(grace, max(1, int64(p.MaxGrace/time.Second)))
+	}
+	return grace
+}
+
+func ownGrace(pod *corev1.Pod) int64 {
+	return *cmp.Or(pod.Spec.TerminationGracePeriodSeconds, &defaultGrace)
+}
+
+var defaultGrace int64 = corev1.DefaultTerminationGracePeriodSeconds
+
+// dryRun returns the server's answer to an eviction of a pod.
+func dryRun(c *sim.Cluster, pod *corev1.Pod) error {
+	return c.Evict(&policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
+		DeleteOptions: &metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}}})
+}
+
+// budgetRefuses reports whether a budget stands between the drain and a pod.
+func (v *view) budgetRefuses(r *resident) bool {
+	err := dryRun(v.Cluster, r.Pod)
+	return !v.deletes() && (apierrors.IsTooManyRequests(err) || apierrors.IsInternalError(err))
+}
+
+func (v *view) budgetsOf(pod *corev1.Pod) []*policyv1.PodDisruptionBudget {
+	return slices.DeleteFunc(slices.Clone(v.Budgets), func(b *policyv1.PodDisruptionBudget) bool { return !sim.Selects(b, pod) })
+}
