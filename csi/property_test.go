@@ -111,7 +111,7 @@ func (w world) set(victims []*corev1.Pod) (set int) {
 	return set
 }
 
-func TestSafeVictimsMatchExhaustiveSearch(t *testing.T) {
+func TestPropertySafeVictimsMatchExhaustiveSearch(t *testing.T) {
 	seen := map[csi.Outcome]int{}
 	for seed := range uint64(worlds) {
 		w := newWorld(seed)
@@ -130,7 +130,7 @@ func TestSafeVictimsMatchExhaustiveSearch(t *testing.T) {
 }
 
 // The caller evicts one pod of each plan and asks again, as after a crash.
-func TestRepeatedRepairConvergesAndThenEvictsNothing(t *testing.T) {
+func TestPropertyRepeatedRepairConvergesAndThenEvictsNothing(t *testing.T) {
 	repaired := 0
 	for seed := range uint64(worlds) {
 		w := newWorld(seed)
@@ -168,7 +168,7 @@ func TestRepeatedRepairConvergesAndThenEvictsNothing(t *testing.T) {
 	}
 }
 
-func TestForecastIsStuckExactlyWhenItsPreemptionDeadlocks(t *testing.T) {
+func TestPropertyForecastIsStuckExactlyWhenItsPreemptionDeadlocks(t *testing.T) {
 	stuck := 0
 	for seed := range uint64(worlds) {
 		w := newWorld(seed)
@@ -187,7 +187,7 @@ func TestForecastIsStuckExactlyWhenItsPreemptionDeadlocks(t *testing.T) {
 	}
 }
 
-func TestDecisionsIgnoreOrderAndLeaveInputAlone(t *testing.T) {
+func TestPropertyDecisionsIgnoreOrderAndLeaveInputAlone(t *testing.T) {
 	decide := func(w world) string {
 		f := w.state.Forecast(w.plugin, resources("cpu=100m"))
 		return fmt.Sprint(w.state.Deadlocks(), w.state.SafeVictims(w.plugin), names(f.Preempted), f.Remedy,
