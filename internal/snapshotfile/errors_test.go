@@ -21,7 +21,6 @@ func bomb(level string) string {
 }
 
 func TestErrorsNameTheCause(t *testing.T) {
-	podLines := strings.Count(podYAML, "\n")
 	badSecond := strings.Replace(yamlList(3), "\n    name: p1\n", "\n    name: p1\n    generation: soon\n", 1)
 	for name, tc := range map[string]struct{ text, want string }{
 		"empty":           {"", "dump: the input is empty"},
@@ -35,27 +34,36 @@ func TestErrorsNameTheCause(t *testing.T) {
 		"no name":         {"apiVersion: v1\nkind: Pod\n", "no metadata.name"},
 		"no apiVersion":   {"kind: Pod\n", "no apiVersion"},
 		"old version":     {"apiVersion: policy/v1beta1\nkind: PodDisruptionBudget\n", `"policy/v1beta1"`},
-		"scalar item":     {"kind: List\nitems:\n- 7\n", "line 3: this is not a Kubernetes object"},
+		"scalar item":     {"kind: List\nitems:\n- 7\n", "item 1: this is not a Kubernetes object"},
 		"items not array": {"kind: List\nitems: 7\n", "not an array"},
 		"one page":        {`{"kind":"List","metadata":{"continue":"x"},"items":[]}`, "one page of several"},
-		"wrong type":      {badSecond, fmt.Sprintf(`line %d: Pod "p1": field `, 3+podLines)},
-		"wrong type long": {long(badSecond), fmt.Sprintf(`line %d: Pod "p1": field `, 3+podLines+strings.Count(padding, "\n"))},
+		"wrong type":      {badSecond, `item 2: Pod "p1": field `},
+		"wrong type long": {long(badSecond), `item 2: Pod "p1": field `},
 		"field named":     {badSecond, "metadata.generation: found string, expected int64"},
-		"no Go type":      {`{"kind":"List","metadata":"res","items":[]}`, "metadata: found string, expected object"},
-		"bad quantity":    {strings.Replace(podYAML, "100m", "lots", 1), `Pod "POD": quantities must match`},
-		"JSON syntax":     {"{\"kind\":\"List\",\"items\":[\n{\"kind\":\"X\",\n\"a\": 1 2}]}", "line 3: invalid JSON"},
-		"JSON comma":      {`{"kind":"List","items":[{} {}]}`, "invalid JSON"},
-		"YAML syntax":     {"---\n\na: b\nc: d: e\n", "line 4: invalid YAML"},
+		"no Go type":      {`{"apiVersion":"v1","kind":"Pod","metadata":"res"}`, "metadata: found string, expected object"},
+		"bad quantity":    {strings.Replace(podYAML, "100m", "lots", 1), `Pod "POD": field spec.containers[0].resources.requests.cpu: "lots" is not a quantity`},
+		"JSON syntax":     {"{\"kind\":\"List\",\"items\":[\n{\"kind\":\"X\",\n\"a\": 1 2}]}", "JSON value 1: item 1: invalid character"},
+		"JSON comma":      {`{"kind":"List","items":[{} {}]}`, "item 2: expected comma"},
+		"YAML syntax":     {"---\n\na: b\nc: d: e\n", "invalid YAML near line 4"},
+		"syntax, long":    {long("kind: List\nitems:\n- a: b\n  c: d: e\n"), fmt.Sprint("item 1: invalid YAML near line ", 4+strings.Count(padding, "\n"))},
 		"joined outputs":  {yamlList(1) + yamlList(1), "put a line of --- between them"},
 		"joined, long":    {long(yamlList(1)) + yamlList(1), "put a line of --- between them"},
 		"cut pod":         {podYAML[:strings.Index(podYAML, "nodeName: n1")+11], "truncated"},
+		"cut node":        {"apiVersion: v1\nkind: Node\nmetadata:\n  creationTimestamp: \"2030-01-01T00:00:00Z\"\n  name: n1", "truncated"},
 		"cut long list":   {long(yamlList(2)[:len(podYAML)+400]), "truncated"},
-		"deep JSON":       {`{"a":` + strings.Repeat("[", 1e5), "deeper than the limit"},
-		"deep flow":       {"a: " + strings.Repeat("[", 1e5), "deeper than the limit"},
-		"deep block":      {strings.Repeat("- ", 300) + "a\n", "deeper than the limit"},
-		"alias bomb":      {bomb("[%s]"), "aliases expand"},
-		"merge bomb":      {bomb("{<<: [%s]}"), "aliases expand"},
-		"alias cycle":     {"a: &a [*a]\n", "deeper than the limit"},
+		"deep JSON":       {`{"a":` + strings.Repeat("[", 1e5), "exceeded max depth"},
+		"deep flow":       {"a: " + strings.Repeat("[", 1e5), "exceeded max depth"},
+		"deep block":      {strings.Repeat("- ", 1e5) + "a\n", "exceeded max depth"},
+		"alias bomb":      {bomb("[%s]"), "excessive aliasing"},
+		"merge bomb":      {bomb("{<<: [%s]}"), "excessive aliasing"},
+		"long alias":      {"a: &a " + strings.Repeat("x", 1e5) + "\nb: [" + strings.Repeat("*a,", 1e4) + "]\n", "aliases expand"},
+		"overflow":        {"{apiVersion: v1, kind: Pod, spec: {priority: 4294967296}}", "spec.priority: found number, expected int32"},
+		"stray bracket":   {toJSON(podYAML) + "]", "invalid character"},
+		"fraction":        {"{apiVersion: v1, kind: Pod, metadata: {name: a}, spec: {priority: 1.5}}", `Pod "a"`},
+		"items twice":     {`{"kind":"List","items":[],"items":[]}`, "is repeated"},
+		"after the root":  {"{apiVersion: v1, kind: Pod, metadata: {name: a}}\n{kind: Pod}\n", "invalid YAML"},
+		"repeated key":    {"a:\n  b: 1\n  b: 2\n", `line 3: key "b" already set`},
+		"alias cycle":     {"a: &a [*a]\n", "contains itself"},
 	} {
 		if _, err := read(tc.text); err == nil || !strings.Contains(err.Error(), tc.want) {
 			t.Errorf("%s: got %v, want %q", name, err, tc.want)
@@ -112,8 +120,10 @@ func TestEndlessInputIsRefusedEarly(t *testing.T) {
 }
 
 func TestInputSizeLimit(t *testing.T) {
-	if _, err := io.ReadAll(&guard{in: strings.NewReader("abc"), left: 2}); !errors.Is(err, errInputSize) {
-		t.Errorf("stream: %v", err)
+	stream := newReader(strings.NewReader("abc"), nil)
+	stream.total, stream.mark = maxInputBytes-2, maxInputBytes-2
+	if stream.next(); !errors.Is(stream.err, errInputSize) {
+		t.Errorf("stream: %v", stream.err)
 	}
 	sparse := must(os.Create(filepath.Join(t.TempDir(), "huge")))
 	defer sparse.Close()

@@ -1,18 +1,10 @@
 package snapshotfile
 
 import (
-	"bytes"
 	"encoding/json"
-	"math/rand/v2"
 	"slices"
 	"testing"
 )
-
-func TestKubectlYAMLTakesTheFastPath(t *testing.T) {
-	if _, ok := blockToJSON([]byte(yamlList(2))); !ok {
-		t.Error("blockToJSON gave up")
-	}
-}
 
 var seeds = []string{
 	"a: b\nc:\n- d: 1\n  e: \"f\"\n- 0x10\n-\n- - g\nh:\n  i: {}\n",
@@ -40,48 +32,4 @@ func FuzzRead(f *testing.F) {
 			t.Errorf("read %d objects, then %d: %v", len(got.Objects), len(again.Objects), err)
 		}
 	})
-}
-
-func FuzzBlockAgreesWithTheFullParser(f *testing.F) {
-	for _, seed := range append(seeds, podYAML) {
-		f.Add([]byte(seed))
-	}
-	f.Fuzz(func(t *testing.T, text []byte) { checkBlock(t, text) })
-}
-
-// checkBlock reports whether the fast path took the text.
-func checkBlock(t *testing.T, text []byte) bool {
-	fast, ok := blockToJSON(text)
-	if !ok {
-		return false
-	}
-	full, err := treeToJSON(text, 1)
-	// The two count lines differently after an unusual line break.
-	flat := func(b []byte) []byte { return bytes.ReplaceAll(b, []byte("\n"), nil) }
-	if err != nil || !bytes.Equal(flat(fast), flat(full)) {
-		t.Fatalf("%q: fast %q, full %q, %v", text, fast, full, err)
-	}
-	return true
-}
-
-// Mutated bytes seldom make well-formed blocks, so these are built from pieces of YAML.
-func TestBlockAgreesWithTheFullParser(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2))
-	pick := func(from ...string) string { return from[random.IntN(len(from))] }
-	taken := 0
-	for range 30_000 {
-		var text []byte
-		for range 1 + random.IntN(5) {
-			text = append(text, pick("", "", "", " ", "  ", "  ", "    ")+
-				pick("a: ", "b: ", "c:", "d:", "- ", "- e: ", "- f:", "-", "", "# ", "-g: ")+
-				pick("", "", "", "x", "1", "no", "x y", "x:y", "x #y", "{}", "[]", "[x,", "y]", "|", "|+", ">-", "|2",
-					`"x"`, `"x`, `y"`, "'x'", "&p x", "*p", "-x", "- x", "x ", "\tx", "é", "? x", "!!str 1")+"\n"...)
-		}
-		if checkBlock(t, text) {
-			taken++
-		}
-	}
-	if taken < 1000 {
-		t.Errorf("only %d texts took the fast path", taken)
-	}
 }

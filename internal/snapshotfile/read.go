@@ -1,16 +1,13 @@
 // Package snapshotfile reads the objects that `kubectl get -o yaml|json` saves.
 //
-// It streams: the items of a list are cut out and decoded a batch at a time, so
-// memory follows the decoded objects and not the text. YAML is turned into JSON
-// with the same line numbers, and one decoder serves both. docs/files.md lists
-// the accepted forms and the limits.
+// Each object is parsed into a tree, checked against its Go type, and converted.
+// docs/files.md lists the accepted forms and the limits.
 package snapshotfile
 
 import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -20,8 +17,10 @@ import (
 const (
 	maxInputBytes  = 4 << 30
 	maxObjectBytes = 16 << 20
+	wholeYAMLBytes = 4 << 20 // a longer document is split into its items
 	maxObjects     = 1_000_000
-	maxDepth       = 200
+	freeMemory     = 256 << 20 // what the objects may take, and
+	memoryPerByte  = 16        // for each byte of text
 )
 
 const saveHint = "save objects with `kubectl get -o yaml` or `-o json`"
@@ -30,11 +29,13 @@ var (
 	errInputSize  = fmt.Errorf("the input is larger than the limit of %d GiB", maxInputBytes>>30)
 	errObjectSize = fmt.Errorf("no object ends within the size limit of %d MiB", maxObjectBytes>>20)
 	errCount      = fmt.Errorf("the input has more than the limit of %d objects and documents", maxObjects)
-	errDepth      = fmt.Errorf("nesting is deeper than the limit of %d levels", maxDepth)
+	errMemory     = fmt.Errorf("so many empty elements pass the memory limit of %d times the text", memoryPerByte)
 	errTruncated  = errors.New("the input is truncated")
+	errCutList    = fmt.Errorf("%w: it has items but no `kind: List`, which kubectl writes after them", errTruncated)
 	errEmpty      = errors.New("the input is empty: " + saveHint)
 	errTable      = errors.New("this is kubectl's table output: " + saveHint)
 	errNotObject  = errors.New("this is not a Kubernetes object (is it table output or a message?): " + saveHint)
+	errNoKind     = errors.New("an object has no kind, so the input is truncated or is not Kubernetes objects: " + saveHint)
 	errBinary     = errors.New("this is binary or compressed data, not YAML or JSON")
 )
 
@@ -57,66 +58,21 @@ func (c *Contents) Read(name string, in io.Reader) error {
 	if c.index == nil {
 		c.index, c.Kinds = map[objectKey]int{}, sets.New[string]()
 	}
-	if file, ok := in.(fs.File); ok {
-		if info, err := file.Stat(); err == nil && info.Size() > maxInputBytes {
-			return fmt.Errorf("%s: %w", name, errInputSize)
+	r := newReader(in, c)
+	for r.nextDocument() {
+		line, read := r.line, r.yamlDocument
+		if jsonStart.Match(r.peek(4096)) {
+			read = r.jsonDocument
+		}
+		// To a parser a failed read looks like a cut, so the read's own error counts.
+		if err := read(); err != nil && (r.err == nil || errors.Is(r.err, io.EOF)) {
+			return fmt.Errorf("%s: document at line %d: %w", name, line, err)
 		}
 	}
-	r := reader{out: c}
-	if err := r.documents(newSource(in)); err != nil {
-		return fmt.Errorf("%s: %w", name, err)
+	if !errors.Is(r.err, io.EOF) {
+		return fmt.Errorf("%s: %w", name, r.err)
+	} else if r.count == 0 {
+		return fmt.Errorf("%s: %w", name, errEmpty)
 	}
 	return nil
-}
-
-// reader is the state of one input.
-type reader struct {
-	out   *Contents
-	count int            // towards maxObjects
-	last  runtime.Object // the latest one added
-}
-
-func (r *reader) countOne() error {
-	if r.count++; r.count > maxObjects {
-		return errCount
-	}
-	return nil
-}
-
-// documents tells JSON from YAML afresh for each document.
-func (r *reader) documents(s *source) error {
-	for {
-		err := s.skipToDocument()
-		switch {
-		case errors.Is(err, io.EOF) && r.count == 0:
-			return errEmpty
-		case errors.Is(err, io.EOF):
-			return nil
-		case err != nil:
-		case s.atJSON():
-			err = r.jsonDocument(s)
-		default:
-			err = r.yamlDocument(s)
-		}
-		if err != nil {
-			return atLine(s.line, err)
-		}
-	}
-}
-
-type lineError struct {
-	line int
-	err  error
-}
-
-func (e *lineError) Error() string { return fmt.Sprintf("line %d: %v", e.line, e.err) }
-func (e *lineError) Unwrap() error { return e.err }
-
-// atLine gives an error a place, unless it has one.
-func atLine(line int, err error) error {
-	var placed *lineError
-	if err == nil || errors.As(err, &placed) {
-		return err
-	}
-	return &lineError{line, err}
 }

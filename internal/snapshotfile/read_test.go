@@ -15,12 +15,16 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/yaml"
+
+	"github.com/drainkit/drainkit/internal/kinds"
 )
 
 // podYAML is a pod as kubectl writes it, named POD.
 //
 //go:embed testdata/pod.yaml
 var podYAML string
+
+const utf8BOM = "\uFEFF"
 
 func must[T any](v T, err error) T {
 	if err != nil {
@@ -100,6 +104,7 @@ func TestAllFormsGiveTheSameObjects(t *testing.T) {
 		"comments":            "# saved\n" + strings.ReplaceAll(list, "  spec:\n", "# note\n  spec: # note\n"),
 		"no final newline":    strings.TrimSpace(join(podYAML, 3, "---\n")),
 		"CRLF YAML":           crlf(list),
+		"CR after a comment":  "# saved\r" + strings.ReplaceAll(list, "\n", "\r"),
 		"CRLF JSON":           crlf(jsonList(3)),
 		"BOM":                 utf8BOM + list + "---\n" + utf8BOM + jsonList(3),
 		"PowerShell":          utf16(unicode.LittleEndian, unicode.UseBOM, crlf(list)),
@@ -107,7 +112,13 @@ func TestAllFormsGiveTheSameObjects(t *testing.T) {
 		"UTF-16 with no BOM":  utf16(unicode.LittleEndian, unicode.IgnoreBOM, list),
 		"unknown fields":      strings.ReplaceAll(list, "  spec:\n", "  spec:\n    future: {a: [1]}\n"),
 		"replaced by a later": strings.ReplaceAll(list, "Running", "Pending") + "---\n" + list,
+		"long JSON, typed":    `{"items":[` + join(toJSON(bare), 3, ",") + strings.Repeat(`,`+strings.ReplaceAll(toJSON(bare), "POD", "p2"), 2000) + `],"apiVersion":"v1","kind":"PodList"}`,
+		"JSON with comments":  join(toJSON(podYAML), 3, "\n# next\n"+utf8BOM),
 		"unknown kinds": list + `---
+{"apiVersion": "example.com/v1", "items": [1], "kind": "AllowList", "metadata": {"name": "a"}}
+---
+{apiVersion: resource.k8s.io/v1beta1, kind: ResourceClaim, metadata: {name: a}}
+---
 {apiVersion: longhorn.io/v1beta2, kind: Node, metadata: {name: n1}, spec: 7}
 ---
 {apiVersion: serving.knative.dev/v1, kind: ServiceList, items: [{spec: 7}]}
@@ -133,8 +144,8 @@ func TestAllFormsGiveTheSameObjects(t *testing.T) {
 }
 
 func TestEachKindIsReadEvenFromAnEmptyList(t *testing.T) {
-	for name, k := range kinds {
-		version := strings.TrimPrefix(k.group+"/v1", "/")
+	for k := range kinds.All() {
+		name, version := k.Name, k.Resource.GroupVersion()
 		one := must(read(fmt.Sprintf("{apiVersion: %s, kind: %s, metadata: {name: a}}", version, name)))
 		if got := fmt.Sprintf("%T", one.Objects[0]); got != "*v1."+name {
 			t.Errorf("%s became %s", name, got)

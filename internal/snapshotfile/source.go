@@ -5,167 +5,100 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"io/fs"
+	"regexp"
+	"sync/atomic"
 
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
-const (
-	bufferSize = 64 << 10
-	utf8BOM    = "\xef\xbb\xbf"
+var (
+	marker = regexp.MustCompile(`^(---|\.\.\.)(\s|$)`)
+	// filler starts a blank line, a comment or a directive.
+	filler = regexp.MustCompile(`^([ \t\r]*\n|([ \t]*#|%)[^\r\n]*(\r*\n|$)|$)`)
+	// jsonStart tells JSON from YAML, whose flow style seldom quotes its first key.
+	jsonStart = regexp.MustCompile(`^\s*(\[\s*(\]|$)|(\[\s*)?\{\s*("|\}|$))`)
 )
 
-// source is UTF-8 text with a line count.
-type source struct {
-	*bufio.Reader
-	line int
-	// spent counts the bytes since an object last ended, so that endless blank
-	// lines or comments meet the same limit as an endless object.
-	spent int
+// reader takes one input as UTF-8 text, within the limits.
+type reader struct {
+	out         *Contents
+	text        *bufio.Reader
+	line, count int // count is towards maxObjects
+	midLine     bool
+	total, mark int64        // the bytes taken, and where an object last ended
+	memory      atomic.Int64 // what the objects take, less what the text has earned
+	err         error        // final, and io.EOF at the end
 }
 
-func newSource(in io.Reader) *source {
+func newReader(in io.Reader, out *Contents) *reader {
+	r := &reader{out: out, line: 1}
+	if file, ok := in.(fs.File); ok {
+		if info, err := file.Stat(); err == nil && info.Size() > maxInputBytes {
+			r.err = errInputSize
+		}
+	}
 	raw := bufio.NewReader(in)
-	var text io.Reader = raw
-	if b, err := raw.Peek(2); err != nil && !errors.Is(err, io.EOF) {
-		text = failedReader{err}
-	} else if len(b) == 2 {
-		switch {
-		case b[0] == 0xff && b[1] == 0xfe, b[0] != 0 && b[1] == 0:
-			text = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewDecoder().Reader(raw)
-		case b[0] == 0xfe && b[1] == 0xff, b[0] == 0 && b[1] != 0:
-			text = unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewDecoder().Reader(raw)
-		}
+	var unmarked transform.Transformer = transform.Nop // for text with no byte order mark
+	if b, _ := raw.Peek(2); len(b) == 2 && (b[0] == 0) != (b[1] == 0) {
+		unmarked = unicode.UTF16(b[1] == 0, unicode.IgnoreBOM).NewDecoder()
 	}
-	return &source{Reader: bufio.NewReaderSize(&guard{in: text, left: maxInputBytes}, bufferSize), line: 1}
+	r.text = bufio.NewReaderSize(transform.NewReader(raw, unicode.BOMOverride(unmarked)), 64<<10)
+	return r
 }
 
-// textSource reads JSON that began on the given line of the input.
-func textSource(text []byte, line int) *source {
-	return &source{Reader: bufio.NewReaderSize(bytes.NewReader(text), min(len(text), bufferSize)), line: line}
+func (r *reader) objectEnded() {
+	r.memory.Add(-memoryPerByte * (r.total - r.mark))
+	r.mark = r.total
 }
 
-type failedReader struct{ err error }
-
-func (f failedReader) Read([]byte) (int, error) { return 0, f.err }
-
-// guard refuses binary and oversized input. Its first error is final, so one
-// that a Peek swallows comes back.
-type guard struct {
-	in   io.Reader
-	left int64
-	err  error
+func (r *reader) peek(n int) []byte {
+	b, _ := r.text.Peek(n)
+	return b
 }
 
-func (g *guard) Read(p []byte) (n int, _ error) {
-	if g.err != nil {
-		return 0, g.err
+// next returns a line, or a piece of a long one, that is valid until the next read.
+func (r *reader) next() []byte {
+	piece, err := r.text.ReadSlice('\n')
+	if r.midLine = errors.Is(err, bufio.ErrBufferFull); !r.midLine {
+		r.line, r.err = r.line+1, err
 	}
-	n, g.err = g.in.Read(p)
-	if g.left -= int64(n); g.left < 0 {
-		n, g.err = 0, errInputSize
-	} else if bytes.IndexByte(p[:n], 0) >= 0 {
-		n, g.err = 0, errBinary
+	switch r.total += int64(len(piece)); {
+	case bytes.IndexByte(piece, 0) >= 0:
+		r.err = errBinary
+	case r.total > maxInputBytes:
+		r.err = errInputSize
+	case r.total-r.mark > maxObjectBytes:
+		r.err = errObjectSize
 	}
-	return n, g.err
+	return piece
 }
 
-func (s *source) spend(n int) error {
-	if s.spent += n; s.spent > maxObjectBytes {
-		return errObjectSize
+func (r *reader) appendLine(text []byte) []byte {
+	for text = append(text, r.next()...); r.midLine && r.err == nil; {
+		text = append(text, r.next()...)
 	}
-	return nil
+	return text
 }
 
-func (s *source) skip(n int) error {
-	_, _ = s.Discard(n) // callers have peeked at these bytes
-	return s.spend(n)
+// inDocument is false at the end of the input, and before --- or "...".
+func (r *reader) inDocument() bool {
+	start := r.peek(4)
+	return r.err == nil && (r.midLine || len(start) == 0 || start[0] != '-' && start[0] != '.' || !marker.Match(start))
 }
 
-// appendLine appends the next line, with CRLF turned into LF. The last line may lack an end.
-func (s *source) appendLine(buf []byte) ([]byte, error) {
-	start := len(buf)
-	for {
-		part, err := s.ReadSlice('\n')
-		buf = append(buf, part...)
-		switch {
-		case s.spend(len(part)) != nil:
-			return buf, errObjectSize
-		case err == nil:
-			s.line++
-			if bytes.HasSuffix(buf[start:], []byte("\r\n")) {
-				buf = append(buf[:len(buf)-2], '\n')
-			}
-			return buf, nil
-		case errors.Is(err, io.EOF) && len(buf) > start:
-			return buf, nil
-		case !errors.Is(err, bufio.ErrBufferFull):
-			return buf, err
-		}
-	}
-}
-
-func isSpace(c byte) bool { return c == ' ' || c == '\n' || c == '\r' || c == '\t' }
-
-// peekPast returns the offset and value of the first byte from offset on that is not in set.
-func (s *source) peekPast(offset int, set string) (int, byte, error) {
-	for ; ; offset++ {
-		b, err := s.Peek(offset + 1)
-		if errors.Is(err, bufio.ErrBufferFull) {
-			return offset, ' ', nil
-		}
-		if err != nil {
-			return offset, 0, err
-		}
-		if bytes.IndexByte([]byte(set), b[offset]) < 0 {
-			return offset, b[offset], nil
-		}
-	}
-}
-
-// atMarker reports whether a YAML document starts or ends here.
-func (s *source) atMarker() bool {
-	b, _ := s.Peek(4)
-	return len(b) >= 3 && (string(b[:3]) == "---" || string(b[:3]) == "...") && (len(b) == 3 || isSpace(b[3]))
-}
-
-// skipToDocument passes blank lines, comments, directives, markers and byte
-// order marks, but not the indentation of the first line with content.
-func (s *source) skipToDocument() error {
-	var line []byte
-	for {
-		n, c, err := s.peekPast(0, " \t\r")
-		if err != nil {
-			return err
-		}
-		switch start, _ := s.Peek(3); {
-		case string(start) == utf8BOM, s.atMarker():
-			err = s.skip(3)
-		case c == ' ':
-			err = s.skip(n)
-		case c == '\n', c == '#', c == '%' && n == 0:
-			line, err = s.appendLine(line[:0])
+// nextDocument passes what lies between documents, and reports whether one follows.
+func (r *reader) nextDocument() bool {
+	for r.err == nil {
+		switch start := r.peek(4096); {
+		case bytes.HasPrefix(start, []byte("\uFEFF")), marker.Match(start):
+			_, _ = r.text.Discard(3)
+		case filler.Match(start):
+			r.appendLine(nil)
 		default:
-			return nil
-		}
-		if err != nil {
-			return err
-		}
-	}
-}
-
-// atJSON tells JSON from YAML, whose flow style seldom quotes its first key.
-func (s *source) atJSON() bool {
-	const space = " \t\r\n"
-	n, c, _ := s.peekPast(0, space)
-	if c == '[' {
-		n, c, _ = s.peekPast(n+1, space)
-		if c != '{' {
 			return true
 		}
 	}
-	if c != '{' {
-		return false
-	}
-	_, c, err := s.peekPast(n+1, space)
-	return c == '"' || c == '}' || err != nil
+	return false
 }

@@ -2,159 +2,138 @@ package snapshotfile
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"regexp"
+	"strconv"
 
-	corev1 "k8s.io/api/core/v1"
+	"go.yaml.in/yaml/v2"
 )
-
-// wholeYAMLBytes is the size up to which a document is converted in one piece,
-// so that an alias can refer to another item. A larger one is split into items.
-const wholeYAMLBytes = 4 << 20
 
 var (
-	tableHeader = regexp.MustCompile(`^(NAMESPACE|NAME)([ \t]+[A-Z]|\s*$)`)
-	itemsLine   = regexp.MustCompile(`(?m)^items:[ \t]*(#.*)?$`)
-	kindLine    = regexp.MustCompile(`(?m)^["']?kind["']?[ \t]*:`)
+	tableHeader = regexp.MustCompile(`^(NAMESPACE|NAME)([ \t]+[A-Z]|\s*\n)`)
+	errorLine   = regexp.MustCompile(`^(?:yaml: )?(?:unmarshal errors:\s*)?(?:line (\d+): )?(.*)`)
+	itemsLine   = regexp.MustCompile(`^items:\s*(#.*\s*)?$`)
 )
 
-func (r *reader) yamlDocument(s *source) error {
-	first := s.line
-	text, err := s.appendLine(nil)
-	if tableHeader.Match(text) {
-		return atLine(first, errTable)
+// yamlDocument parses a short document in one piece, so that an alias can refer
+// to another item, and a long one item by item.
+func (r *reader) yamlDocument() (err error) {
+	first := r.line
+	text := r.appendLine([]byte("\n"))
+	if tableHeader.Match(text[1:]) {
+		return errTable
 	}
-	for err == nil && !s.atMarker() {
-		if len(text) > wholeYAMLBytes {
-			return r.longYAMLDocument(s, text, first)
-		}
-		text, err = s.appendLine(text)
+	for len(text) <= wholeYAMLBytes && r.inDocument() {
+		text = r.appendLine(text)
 	}
-	if err != nil && !errors.Is(err, io.EOF) {
-		return err
-	}
-	s.spent = 0
-
-	converted, err := yamlToJSON(text, first)
-	if err == nil && string(converted) != "null" {
-		inner := textSource(converted, first)
-		if err = r.jsonDocument(inner); err != nil {
-			err = atLine(inner.line, err)
+	var items []any
+	if len(text) > wholeYAMLBytes {
+		if text, items, err = r.splitItems(text, first-1); err != nil {
+			return err
 		}
 	}
-	endsMidLine := !bytes.HasSuffix(text, []byte("\n"))
+	kinds, isList := bytes.Count(text, []byte("\nkind:")), bytes.Contains(text, []byte("\nitems:"))
+	if kinds > 1 {
+		return errors.New("the key kind is repeated; if outputs were joined, put a line of --- between them")
+	}
+	tree, err := parseYAML(text, first-1)
+	fields, _ := tree.(map[string]any)
+	if fields != nil && items != nil {
+		fields["items"] = items
+	}
+	if tree != nil {
+		err = r.document(tree)
+	}
 	switch {
-	case err != nil && itemsLine.Match(text) && !kindLine.Match(text):
+	case err != nil && isList && kinds == 0:
 		return errCutList
-	case err != nil && endsMidLine && kindLine.Match(text):
+	case kinds == 0 || bytes.HasSuffix(text, []byte("\n")):
+	case err != nil:
 		return fmt.Errorf("%w (the input ends in mid-line, so it may be truncated)", err)
-	case err == nil && endsMidLine && !itemsLine.Match(text) && r.lastLacksStatus():
+	case field(fields, "metadata", "creationTimestamp") != "" && // so a server made it, and gave it a status
+		(fields["kind"] == "Pod" && field(fields, "status", "phase") == "" || fields["kind"] == "Node" && !bytes.Contains(text, []byte(" conditions:"))):
 		return fmt.Errorf("%w: it ends in mid-line, before the status of its last object", errTruncated)
 	}
 	return err
 }
 
-// lastLacksStatus reports a pod or node that came from a server, yet lacks what a server always gives it.
-func (r *reader) lastLacksStatus() bool {
-	switch obj := r.last.(type) {
-	case *corev1.Pod:
-		return !obj.CreationTimestamp.IsZero() && obj.Status.Phase == ""
-	case *corev1.Node:
-		return !obj.CreationTimestamp.IsZero() && len(obj.Status.Conditions) == 0
+// splitItems goes on from the text read so far, which starts on line n, and cuts out the items by their indentation.
+func (r *reader) splitItems(text []byte, n int) (head []byte, items []any, err error) {
+	var item []byte
+	itemIndent, inItems := 0, false
+	endItem := func() {
+		if text, next := item, n; text != nil && err == nil {
+			items, err = r.push(items, lazy(func() (any, error) { return parseYAML(text, next-bytes.Count(text, []byte("\n"))) }), nil)
+		}
+		item = nil
 	}
-	return false
-}
-
-// longYAMLDocument goes on from the text read so far, and cuts out the items by their indentation.
-func (r *reader) longYAMLDocument(s *source, text []byte, first int) error {
-	split := splitter{document: &document{reader: r, line: first}, source: s, lineNumber: first}
-	for line := range bytes.Lines(text) {
-		if err := split.take(line); err != nil {
-			return err
+	for ; err == nil && len(text) > 0; n++ {
+		line := text[:cmp.Or(bytes.IndexByte(text, '\n')+1, len(text))]
+		rest := bytes.TrimLeft(line, " ")
+		indent, blank := len(line)-len(rest), len(rest) == 0 || rest[0] <= ' ' || rest[0] == '#'
+		entry := inItems && !blank && rest[0] == '-' && (len(rest) == 1 || rest[1] <= ' ') && (item == nil || indent == itemIndent)
+		if entry || !blank && indent == 0 {
+			endItem()
+		}
+		if entry {
+			rest[0], itemIndent = ' ', indent // without its dash, an entry is a document
+		}
+		if entry || item != nil {
+			item = append(item, line...)
+		} else if head = append(head, line...); !blank {
+			inItems = itemsLine.Match(line)
+		}
+		if text = text[len(line):]; len(text) == 0 && r.inDocument() {
+			text = r.appendLine(line[:0])
 		}
 	}
-	for !s.atMarker() {
-		var err error
-		if text, err = s.appendLine(text[:0]); errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return err
-		}
-		if err := split.take(text); err != nil {
-			return err
-		}
-	}
-	if split.hasItems && !kindLine.Match(split.head) {
-		return errCutList
-	}
-	if err := split.endItem(); err != nil {
-		return err
-	}
-	head, err := yamlToJSON(split.head, first)
-	if err != nil {
-		return err
-	}
-	if !split.hasItems {
-		return r.jsonDocument(textSource(head, first))
-	}
-	return split.finish(head)
+	endItem()
+	return head, items, err
 }
 
-type splitter struct {
-	*document
-	source     *source
-	lineNumber int
-	head       []byte // the lines outside the items
-	inItems    bool
-	itemIndent int
-	item       []byte
-	itemLine   int
+// parseYAML takes one document that begins on the given line of the input.
+func parseYAML(text []byte, line int) (tree any, err error) {
+	d := yaml.NewDecoder(bytes.NewReader(text))
+	d.SetStrict(!bytes.Contains(text, []byte("<<:"))) // it takes a merged key that is overridden for a repeat
+	if err = d.Decode(&tree); err == nil {            // what follows the root is left for the next call
+		err = cmp.Or(d.Decode(new(any)), errors.New("a document marker follows an unusual line break"))
+	}
+	if !errors.Is(err, io.EOF) {
+		where := errorLine.FindStringSubmatch(err.Error())
+		n, _ := strconv.Atoi(cmp.Or(where[1], "1"))
+		return nil, fmt.Errorf("invalid YAML near line %d: %.200s", line+n-1, where[2])
+	}
+	room := 64<<10 + 32*len(text)
+	if tree = asJSON(tree, &room); room < 0 {
+		return nil, errors.New("YAML aliases expand past the size limit")
+	}
+	return tree, nil
 }
 
-func (p *splitter) take(line []byte) error {
-	p.lineNumber++
-	text := bytes.TrimLeft(line, " ")
-	indent := len(line) - len(text)
-	blank := len(text) == 0 || isSpace(text[0]) || text[0] == '#'
-	switch {
-	case !p.inItems:
-	case isEntry(text) && (len(p.item) == 0 || indent == p.itemIndent):
-		if err := p.endItem(); err != nil {
-			return err
+// asJSON gives a tree the types that it would have from JSON, and takes its size from room.
+func asJSON(tree any, room *int) any {
+	*room--
+	switch v := tree.(type) {
+	case map[any]any:
+		fields := make(map[string]any, len(v))
+		for key, child := range v {
+			name := fmt.Sprint(key)
+			if *room -= len(name); *room >= 0 {
+				fields[name] = asJSON(child, room)
+			}
 		}
-		p.item, p.itemIndent, p.itemLine = append(p.item, line...), indent, p.lineNumber-1
-		return nil
-	case len(p.item) == 0 && blank:
-		return nil
-	case len(p.item) > 0 && (blank || indent > 0):
-		p.item = append(p.item, line...)
-		return nil
-	default:
-		p.inItems = false
-		if err := p.endItem(); err != nil {
-			return err
+		return fields
+	case []any:
+		for i := range v {
+			v[i] = asJSON(v[i], room)
 		}
+	case string:
+		*room -= len(v)
+	case int:
+		return int64(v)
 	}
-	if p.head = append(p.head, line...); len(p.head) > maxObjectBytes {
-		return errObjectSize
-	}
-	p.inItems = indent == 0 && itemsLine.Match(line)
-	return nil
-}
-
-func (p *splitter) endItem() error {
-	p.source.spent = 0
-	if len(p.item) == 0 {
-		return nil
-	}
-	it := item{text: bytes.Clone(p.item), isYAML: true, line: p.itemLine}
-	p.item, p.hasItems = p.item[:0], true
-	return p.add(it)
-}
-
-// isEntry reports whether text starts an element of a block sequence.
-func isEntry(text []byte) bool {
-	return len(text) > 0 && text[0] == '-' && (len(text) == 1 || isSpace(text[1]))
+	return tree
 }

@@ -1,0 +1,187 @@
+package snapshotfile
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"reflect"
+	"runtime"
+	"strings"
+	"sync"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	apiruntime "k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/drainkit/drainkit/internal/kinds"
+)
+
+// An item is a tree of maps and slices, an API object, or one of these.
+type (
+	lazy    func() (any, error)
+	ignored struct{}
+)
+
+func (r *reader) document(tree any) error {
+	r.objectEnded()
+	if _, ok := tree.([]any); ok {
+		tree = map[string]any{"kind": "List", "items": tree}
+	}
+	return r.collect(tree, metav1.TypeMeta{})
+}
+
+// collect adds an item, or those of a list, to the result.
+func (r *reader) collect(item any, implied metav1.TypeMeta) error {
+	if r.count++; r.count > maxObjects {
+		return errCount
+	}
+	item, err := r.convert(item, implied)
+	switch item := item.(type) {
+	case map[string]any:
+		return r.list(item)
+	case kinds.Object:
+		key := objectKey{item.GetObjectKind().GroupVersionKind().Kind, item.GetNamespace(), item.GetName()}
+		if _, seen := r.out.index[key]; !seen {
+			r.out.index[key], r.out.Objects = len(r.out.Objects), append(r.out.Objects, nil)
+		}
+		r.out.Objects[r.out.index[key]] = item
+		r.out.Kinds.Insert(key.kind)
+	case ignored:
+	default:
+		return cmp.Or(err, errNotObject)
+	}
+	return err
+}
+
+func itemType(list map[string]any) (metav1.TypeMeta, bool) {
+	kind, isList := strings.CutSuffix(field(list, "kind"), "List")
+	return metav1.TypeMeta{APIVersion: field(list, "apiVersion"), Kind: kind}, isList
+}
+
+func (r *reader) list(fields map[string]any) error {
+	of, isList := itemType(fields)
+	items, isArray := fields["items"].([]any)
+	kind, err := lookUp(of)
+	switch _, hasItems := fields["items"]; {
+	case !isList && hasItems:
+		return errCutList
+	case !isList:
+		return errNoKind
+	case !isArray && fields["items"] != nil:
+		return errors.New("the items are not an array")
+	case field(fields, "metadata", "continue") != "":
+		return fmt.Errorf("%w: the list is one page of several (metadata.continue is set)", errTruncated)
+	case kind != nil:
+		r.out.Kinds.Insert(kind.Name)
+	}
+	for i := 0; i < len(items) && err == nil; i++ {
+		if err = r.collect(items[i], of); err != nil {
+			err = fmt.Errorf("item %d: %w", i+1, err)
+		}
+	}
+	return err
+}
+
+// push appends an item that is converted while the next few are read, so that memory
+// follows the objects and not the text. head is the list's fields before its items.
+func (r *reader) push(items []any, item any, head map[string]any) ([]any, error) {
+	huge, ahead := r.total-r.mark > 1<<20, 2*runtime.GOMAXPROCS(0) // a huge item's tree waits for all before it
+	if r.objectEnded(); len(items) >= maxObjects {
+		return nil, errCount
+	}
+	for i := max(0, len(items)-ahead); i < len(items) && (huge || i == len(items)-ahead); i++ {
+		if _, err := items[i].(lazy)(); err != nil {
+			return nil, fmt.Errorf("item %d: %w", i+1, err)
+		}
+	}
+	implied, isList := itemType(head)
+	if !isList || implied.APIVersion == "" {
+		implied = metav1.TypeMeta{}
+	}
+	result := sync.OnceValues(func() (any, error) {
+		converted, err := r.convert(item, implied)
+		if fields, ok := converted.(map[string]any); ok {
+			// It must wait for the kind of its list, and text is far smaller than a tree.
+			text, err := json.Marshal(fields)
+			return lazy(func() (tree any, err error) { err = json.Unmarshal(text, &tree); return }), err
+		}
+		return converted, err
+	})
+	go result() //nolint:errcheck // whoever calls it next gets the error
+	return append(items, lazy(result)), nil
+}
+
+// convert turns an item into an API object, or ignored. It leaves a list, and an
+// object with no kind, as a tree. It may be called from many goroutines.
+func (r *reader) convert(item any, implied metav1.TypeMeta) (_ any, err error) {
+	for get, ok := item.(lazy); ok; get, ok = item.(lazy) {
+		item, err = get()
+	}
+	fields, ok := item.(map[string]any)
+	if !ok {
+		return item, err
+	}
+	meta := metav1.TypeMeta{APIVersion: field(fields, "apiVersion"), Kind: field(fields, "kind")}
+	if meta.Kind == "" || meta.Kind == implied.Kind { // the type of a typed list's items
+		meta.Kind, meta.APIVersion = implied.Kind, cmp.Or(meta.APIVersion, implied.APIVersion)
+	}
+	name := field(fields, "metadata", "name")
+	switch _, hasItems := fields["items"]; {
+	case meta.Kind == "Table" && strings.HasPrefix(meta.APIVersion, metav1.GroupName+"/"):
+		return nil, errTable
+	// A custom kind may end in List or have items, but its objects have names.
+	case meta.Kind == "", meta.Kind == "List", name == "" && (hasItems || strings.HasSuffix(meta.Kind, "List")):
+		return item, nil
+	}
+	kind, err := lookUp(meta)
+	if kind == nil {
+		return ignored{}, err
+	}
+	unstructured.RemoveNestedField(fields, "metadata", "managedFields")
+	obj := kind.New()
+	size, err := check(fields, reflect.TypeOf(obj))
+	switch {
+	case err != nil:
+		err = fmt.Errorf("field %s", err.Error()[1:])
+	case name == "":
+		return nil, fmt.Errorf("a %s has no metadata.name; the input may be truncated", kind.Name)
+	case r.memory.Add(size) > freeMemory:
+		err = errMemory
+	default:
+		err = apiruntime.DefaultUnstructuredConverter.FromUnstructured(fields, obj)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s %.253q: %w", kind.Name, name, err)
+	}
+	obj.GetObjectKind().SetGroupVersionKind(kind.GroupVersionKind())
+	if kind.Namespaced && obj.GetNamespace() == "" {
+		obj.SetNamespace(metav1.NamespaceDefault)
+	}
+	return obj, nil
+}
+
+func field(fields map[string]any, path ...string) string {
+	text, _, _ := unstructured.NestedString(fields, path...)
+	return text
+}
+
+// lookUp returns nil for a kind to ignore. It refuses another version or spelling of
+// a known kind: ignoring it would hide objects, and its fields may mean something else.
+func lookUp(meta metav1.TypeMeta) (*kinds.Kind, error) {
+	gvk := meta.GroupVersionKind()
+	for k := range kinds.All() {
+		switch {
+		case meta.Kind == k.Name && meta.APIVersion == "":
+			return nil, fmt.Errorf("a %s has no apiVersion", k.Name)
+		case gvk.Group != k.Resource.Group || !strings.EqualFold(k.Name, strings.TrimSpace(meta.Kind)):
+		case meta.Kind != k.Name:
+			return nil, fmt.Errorf("kind %.80q must be spelt %s", meta.Kind, k.Name)
+		case gvk.Version == k.Resource.Version:
+			return k, nil
+		case !k.Recent: // otherwise an older server has nothing better to give
+			return nil, fmt.Errorf("a %s has apiVersion %.80q, and only version v1 is supported", k.Name, meta.APIVersion)
+		}
+	}
+	return nil, nil
+}
