@@ -10,16 +10,18 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
+	"time"
 
 	"github.com/spf13/pflag"
 )
 
 // command is one subcommand.
 type command struct {
-	name    string
-	args    string // for the usage line, such as "NODE"
-	summary string // one line
-	details string // optional paragraphs for the command's help
+	name     string
+	args     string // for the usage line, such as "NODE"
+	summary  string // one line
+	details  string // optional paragraphs for the command's help
+	readOnly bool   // it never writes, so a signal ends it at once
 	// setup declares the flags and returns what to do once they are parsed. It may
 	// be called more than once, so it must do nothing else.
 	setup func(*pflag.FlagSet) action
@@ -110,11 +112,37 @@ func (a *app) invoke(ctx context.Context, c command, args []string) error {
 		printHelp(a.stdout, c)
 		return nil
 	}
-	err := act(ctx, a, flags.Args()[1:])
+	patience := windDown
+	if c.readOnly || flags.Changed("filename") {
+		patience = 0
+	}
+	err := abandonAfter(ctx, patience, func() error { return act(ctx, a, flags.Args()[1:]) })
 	if errors.As(err, &usageError{}) {
 		return usageError{err, c.name}
 	}
 	return err
+}
+
+// windDown is how long a command that writes may go on after a signal, to let its
+// calls end and save its state. It is within a pod's default grace period.
+const windDown = 20 * time.Second
+
+// abandonAfter waits for work, but only for so long once ctx has ended. Reading
+// files and planning take no context, and can be long.
+func abandonAfter(ctx context.Context, patience time.Duration, work func() error) error {
+	done := make(chan error, 1)
+	go func() { done <- work() }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(patience):
+		return ctx.Err()
+	}
 }
 
 // newFlags returns the flags that every command has.

@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -107,13 +107,24 @@ func TestErrorsBecomeExitCodes(t *testing.T) {
 	}
 }
 
-func TestInterruptEndsAReadOfSilentStdin(t *testing.T) {
-	stdin, w := io.Pipe()
-	defer w.Close()
-	ctx, cancel := context.WithCancel(t.Context())
-	cancel()
-	if _, err := (&fileFlag{paths: []string{"-"}}).read(ctx, stdin); !errors.Is(err, context.Canceled) {
-		t.Errorf("got %v", err)
+func TestASignalEndsWorkThatTakesNoContext(t *testing.T) {
+	for line, want := range map[string]time.Duration{"read": 0, "write -f -": 0, "write": windDown} {
+		synctest.Test(t, func(t *testing.T) {
+			endless := make(chan error)
+			defer close(endless)
+			setup := func(flags *pflag.FlagSet) action {
+				addFileFlag(flags)
+				return func(context.Context, *app, []string) error { return <-endless }
+			}
+			ctx, interrupt := context.WithCancel(t.Context())
+			time.AfterFunc(time.Hour, interrupt)
+			start, stderr := time.Now(), &strings.Builder{}
+			a := &app{stderr: stderr}
+			code := a.report(ctx, a.dispatch(ctx, []command{{name: "read", readOnly: true, setup: setup}, {name: "write", setup: setup}}, strings.Fields(line)))
+			if took := time.Since(start) - time.Hour; code != exitError || took != want || !strings.Contains(stderr.String(), "interrupted") {
+				t.Errorf("%s: exit %d after %v: %s", line, code, took, stderr)
+			}
+		})
 	}
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,28 +31,18 @@ func addFileFlag(flags *pflag.FlagSet) *fileFlag {
 
 func (f *fileFlag) given() bool { return len(f.paths) > 0 }
 
-// read merges the files. It returns when ctx ends, even if stdin never does.
+// read merges the files.
 func (f *fileFlag) read(ctx context.Context, stdin io.Reader) (*snapshotfile.Contents, error) {
 	if i := slices.Index(f.paths, "-"); i >= 0 && slices.Contains(f.paths[i+1:], "-") {
 		return nil, usagef("-f - is given twice, and stdin can be read only once")
 	}
-	contents, done := &snapshotfile.Contents{}, make(chan error, 1)
-	go func() {
-		var err error
-		for i := 0; i < len(f.paths) && err == nil; i++ {
-			err = readFile(contents, f.paths[i], stdin)
-		}
-		done <- err
-	}()
-	select {
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	case err := <-done:
-		if err != nil {
+	contents := &snapshotfile.Contents{}
+	for _, path := range f.paths {
+		if err := cmp.Or(readFile(contents, path, stdin), ctx.Err()); err != nil {
 			return nil, err
 		}
-		return contents, nil
 	}
+	return contents, nil
 }
 
 func readFile(into *snapshotfile.Contents, path string, stdin io.Reader) error {

@@ -13,6 +13,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"k8s.io/klog/v2"
@@ -42,6 +43,8 @@ type app struct {
 func main() {
 	// client-go logs errors that it also returns, and those are reported once, by run.
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
+	// Go's own exit code for a panic or for running out of memory is 2, which here means blocked.
+	debug.SetTraceback("crash")
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	os.Exit(run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))

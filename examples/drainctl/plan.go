@@ -13,10 +13,11 @@ import (
 )
 
 var planCommand = command{
-	name:    "plan",
-	args:    "NODE",
-	summary: "Show what a drain would do with each pod, and what blocks it",
-	details: "It changes nothing. It exits with 2 if the drain is blocked or any blocker is proven.",
+	name:     "plan",
+	readOnly: true,
+	args:     "NODE",
+	summary:  "Show what a drain would do with each pod, and what blocks it",
+	details:  "It changes nothing. It exits with 2 if the drain is blocked or any blocker is proven.",
 	setup: func(flags *pflag.FlagSet) action {
 		files, now, output := addFileFlag(flags), addNowFlag(flags), addOutputFlag(flags, formatJSON, formatDOT)
 		policyFlags := addPolicyFlags(flags, true)

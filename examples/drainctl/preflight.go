@@ -17,9 +17,10 @@ import (
 )
 
 var preflightCommand = command{
-	name:    "preflight",
-	args:    "[NODE...]",
-	summary: "Show which nodes can drain, what blocks the others, and which may go together",
+	name:     "preflight",
+	readOnly: true,
+	args:     "[NODE...]",
+	summary:  "Show which nodes can drain, what blocks the others, and which may go together",
 	details: "It covers all nodes by default, and changes nothing. It exits with 2 if any node is blocked.\n" +
 		"Give it the flags that the drains will get.",
 	setup: func(flags *pflag.FlagSet) action {

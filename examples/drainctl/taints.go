@@ -20,10 +20,11 @@ import (
 )
 
 var taintsCommand = command{
-	name:    "taints",
-	args:    "NODE",
-	summary: "Show which pods NoExecute taints evict, and when",
-	details: "It changes nothing, even with --add.",
+	name:     "taints",
+	readOnly: true,
+	args:     "NODE",
+	summary:  "Show which pods NoExecute taints evict, and when",
+	details:  "It changes nothing, even with --add.",
 	setup: func(flags *pflag.FlagSet) action {
 		files, now, output := addFileFlag(flags), addNowFlag(flags), addOutputFlag(flags, formatJSON)
 		add := flags.StringArray("add", nil, "Preview the taint `KEY[=VALUE]:EFFECT` as if it were added now; repeatable")
