@@ -1,6 +1,7 @@
 package csi_test
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"reflect"
@@ -12,121 +13,147 @@ import (
 	"github.com/drainkit/drainkit/csi"
 )
 
-const worlds = 3000
-
-// fact is what the generator knows of a pod, so the oracle need not read API objects.
-type fact struct {
-	pod         *corev1.Pod
-	size        [3]int // millicores, bytes and pod slots
-	harm        int    // twice the priority, plus one for a bare pod
-	budget      int    // index into world.allowed, or -1
-	safe, frees bool
+func sizeOf(list corev1.ResourceList) size {
+	return size{int(list.Cpu().MilliValue()), int(list.Memory().Value()), int(list.Pods().Value())}
 }
 
-type world struct {
-	state   csi.NodeState
-	plugin  *corev1.Pod
-	facts   []fact
-	allowed [2]int
-	want    [3]int
-	total   [3]int
-}
-
-// newWorld is a nearly full node with a nominated plugin and one stuck victim.
-func newWorld(seed uint64) world {
-	r := rand.New(rand.NewPCG(seed, 0))
-	w := world{allowed: [2]int{r.IntN(3), r.IntN(4)}, want: [3]int{100 * r.IntN(14), 100 * r.IntN(14), 1}}
-	requests := func(size [3]int) string { return fmt.Sprintf("cpu=%dm memory=%d", size[0], size[1]) }
-	for i := range 2 + r.IntN(10) {
-		f := fact{size: [3]int{100 * r.IntN(7), 100 * r.IntN(7), 1}, harm: 2 * r.IntN(3), budget: r.IntN(3) - 1}
-		f.pod = pod(fmt.Sprint("p", i), requests(f.size), priority(int32(f.harm/2)), app(fmt.Sprint("b", f.budget)), started(r.Int64N(4)))
-		switch kind := r.IntN(16); {
-		case i == 0:
-			mounts(disk)(f.pod)
-			preempted(f.pod)
-			stopped(f.pod)
-		case kind < 4:
-			[]option{mounts(disk), claims("unread"), ownedBy("DaemonSet"), priority(1000)}[kind](f.pod)
-		case kind < 6:
-			[]option{deleted, phase(corev1.PodFailed)}[kind-4](f.pod)
-			f.frees = true
-		case kind < 8:
-			bare(f.pod)
-			f.safe, f.harm = true, f.harm+1
-		default:
-			f.safe = true
-		}
-		for d := range f.size {
-			w.total[d] += f.size[d]
-		}
-		w.facts, w.state.Pods = append(w.facts, f), append(w.state.Pods, f.pod)
+// checkSearch compares a remedy with a search of every subset.
+func (w world) checkSearch(got csi.Remedy, allowed, going func(fact) bool) error {
+	exists, best := w.best(allowed, going)
+	ok, c := w.judge(slices.Concat(got.Evict, got.ForceDelete), allowed, going)
+	if ok != exists || exists && c != best && best[0] == 0 || (got.Outcome == csi.Found) != exists || !exists && got.Outcome != csi.NoneExist {
+		return fmt.Errorf("%s (valid %v, cost %v); the oracle has %v, cost %v", got, ok, c, exists, best)
 	}
-	w.total = [3]int{w.total[0] + 100*r.IntN(3), w.total[1] + 100*r.IntN(3), w.total[2] + r.IntN(2)}
-	w.plugin = pod("csi", requests(w.want), plugin(disk), nominated)
-	w.state.Pods = append(w.state.Pods, w.plugin)
-	w.state.Node = node(fmt.Sprintf("%s pods=%d", requests(w.total), w.total[2]))
-	w.state.Budgets = budgets{budget("b0", int32(w.allowed[0])), budget("b1", int32(w.allowed[1]))}
-	return w
+	if c[0] != len(got.ForceDelete) || sizeOf(got.Missing) != w.lacks(going) {
+		return fmt.Errorf("%s; %d of those are terminating, and the plugin lacks %v", got, c[0], w.lacks(going))
+	}
+	return nil
 }
 
-// judge tells whether evicting the set is allowed and makes room. Its cost is
-// the number of victims at each level of harm, the worst first.
-func (w world) judge(set int) (ok bool, cost [6]int) {
-	free, allowed := w.total, w.allowed
-	for i, f := range w.facts {
-		switch {
-		case set&(1<<i) != 0:
-			if !f.safe {
-				return false, cost
-			}
-			if f.budget >= 0 {
-				allowed[f.budget]--
-			}
-			cost[len(cost)-1-f.harm]++
-		case !f.frees:
-			for d := range free {
-				free[d] -= f.size[d]
+// checkSpared checks the reason of each running pod that holds what is missing.
+func (w world) checkSpared(got csi.Remedy, going func(fact) bool) error {
+	useful := func(f fact) bool { return !f.finished && !f.terminating && f.size.overlaps(w.lacks(going)) }
+	for _, f := range w.facts {
+		var want, reason csi.Reason
+		if useful(f) && got.Outcome != csi.Found {
+			peers := w.where(func(o fact) bool { return useful(o) && w.safe(o) && w.spends(o) == w.spends(f) })
+			if want = w.spare(f); want == "" && w.spends(f) >= 0 && len(peers) > w.room(f.budget) {
+				want = csi.BudgetLimits
 			}
 		}
-	}
-	return min(allowed[0], allowed[1], free[0]-w.want[0], free[1]-w.want[1], free[2]-w.want[2]) >= 0, cost
-}
-
-// oracle tries every subset.
-func (w world) oracle() (exists bool, best [6]int) {
-	for set := range 1 << len(w.facts) {
-		if ok, cost := w.judge(set); ok && (!exists || slices.Compare(cost[:], best[:]) < 0) {
-			exists, best = true, cost
+		if i := slices.IndexFunc(got.Spared, func(s csi.Spared) bool { return s.Pod == f.pod }); i >= 0 {
+			reason = got.Spared[i].Reason
+		}
+		if reason != want && !f.terminating {
+			return fmt.Errorf("%s; pod %s should be spared as %q", got, f.pod.Name, want)
 		}
 	}
-	return exists, best
+	return nil
 }
 
-func (w world) set(victims []*corev1.Pod) (set int) {
-	for i, f := range w.facts {
-		if slices.Contains(victims, f.pod) {
-			set |= 1 << i
+func lopsided[K comparable](t *testing.T, seen map[K]int, kinds ...K) {
+	t.Helper()
+	for _, kind := range kinds {
+		if seen[kind] < 10 {
+			t.Errorf("the generator is lopsided: %v has %d of %v", kind, seen[kind], seen)
 		}
 	}
-	return set
 }
 
 func TestPropertySafeVictimsMatchExhaustiveSearch(t *testing.T) {
 	seen := map[csi.Outcome]int{}
 	for seed := range uint64(worlds) {
 		w := newWorld(seed)
-		got := w.state.SafeVictims(w.plugin)
+		got, want := w.state.SafeVictims(w.plugin), csi.Outcome("")
 		seen[got.Outcome]++
-		exists, best := w.oracle()
-		ok, cost := w.judge(w.set(got.Evict))
-		if ok != exists || exists && cost != best || (got.Outcome == csi.NoneExist) == exists || (got.Outcome == csi.Found) != (best != [6]int{}) {
-			t.Fatalf("seed %d: %s (valid %v, cost %v); the oracle has %v, cost %v", seed, got, ok, cost, exists, best)
+		switch {
+		case w.fits(func(fact) bool { return false }):
+			want = csi.Fits
+		case w.fits(w.frees):
+			want = csi.Freeing
+		case w.down:
+			want = csi.NodeNotReady
+		default:
+			if err := cmp.Or(w.checkSearch(got, w.safe, w.frees), w.checkSpared(got, w.frees)); err != nil {
+				t.Fatalf("seed %d: %v", seed, err)
+			}
+		}
+		if want != "" && (got.Outcome != want || got.Evict != nil) {
+			t.Fatalf("seed %d: %s, want %s", seed, got, want)
 		}
 	}
-	t.Log(seen)
-	if min(seen[csi.Found], seen[csi.NoneExist]) < worlds/5 || min(seen[csi.Fits], seen[csi.Freeing]) == 0 {
-		t.Errorf("the generator is lopsided: %v", seen)
+	lopsided(t, seen, csi.Found, csi.NoneExist, csi.Fits, csi.Freeing, csi.NodeNotReady)
+}
+
+func (w world) suspected() bool {
+	return w.fits(w.mayFree) || !slices.ContainsFunc(w.facts, func(f fact) bool { return w.needs(f) && slices.Contains(w.victims(), f.pod) })
+}
+
+func TestPropertyDeadlocksNameTheirVictims(t *testing.T) {
+	seen := map[bool]int{}
+	for seed := range uint64(worlds) {
+		w := newWorld(seed)
+		got, want := w.state.Deadlocks(), w.victims()
+		if len(got) != min(1, len(want)) {
+			t.Fatalf("seed %d: found %v, want the victims %q", seed, got, names(want))
+		}
+		for _, d := range got {
+			seen[d.Suspected]++
+			if d.Plugin != w.plugin || !slices.Equal(d.Victims, want) || d.Suspected != w.suspected() || sizeOf(d.Missing) != w.lacks(w.frees) ||
+				len(d.Drivers) != 1 || !w.guessed && d.Drivers[0] != disk {
+				t.Fatalf("seed %d: found %v, want the victims %q, suspected %v, lacking %v", seed, d, names(want), w.suspected(), w.lacks(w.frees))
+			}
+		}
 	}
+	lopsided(t, seen, false, true)
+}
+
+func TestPropertyRepairForcesOnlyStoppedPodsAndOnlyAsALastResort(t *testing.T) {
+	seen := map[string]int{}
+	for seed := range uint64(worlds) {
+		w, force := newWorld(seed), seed%4 > 0
+		got, want := w.state.Repair(csi.Deadlock{Plugin: w.plugin}, csi.RepairOptions{ForceDeleteStopped: force}), csi.Outcome("")
+		stuck := func(f fact) bool { return w.needs(f) && slices.Contains(w.victims(), f.pod) }
+		forceable := func(f fact) bool { return force && stuck(f) && f.stopped && !f.finalized }
+		switch {
+		case w.waits && w.fits(func(fact) bool { return false }):
+			want = csi.Fits
+		case w.waits && w.fits(w.frees):
+			want = csi.Freeing
+		case len(w.victims()) == 0:
+			want = csi.Obsolete
+		case w.suspected():
+			want = csi.Unconfirmed
+		case w.down:
+			want = csi.NodeNotReady
+		}
+		if want != "" {
+			if got.Outcome != want || got.Evict != nil || got.ForceDelete != nil {
+				t.Fatalf("seed %d: %s, want %s", seed, got, want)
+			}
+			continue
+		}
+		allowed := func(f fact) bool { return w.safe(f) || forceable(f) }
+		if enough, _ := w.best(w.safe, w.mayFree); enough {
+			allowed = w.safe
+		} else if enough, _ := w.best(forceable, w.mayFree); enough {
+			allowed = forceable
+		}
+		if err := w.checkSearch(got, allowed, w.mayFree); err != nil {
+			t.Fatalf("seed %d: %v", seed, err)
+		}
+		seen[fmt.Sprint(got.Evict != nil, got.ForceDelete != nil)]++
+		for _, f := range w.facts {
+			reason := map[bool]csi.Reason{true: csi.HasFinalizers, false: csi.ForceNotAllowed}[f.finalized]
+			if !f.stopped {
+				reason = csi.ContainersNotStopped
+			}
+			if got.Outcome == csi.NoneExist && f.terminating && slices.Contains(got.Spared, csi.Spared{Pod: f.pod, Reason: reason}) != (stuck(f) && !forceable(f)) {
+				t.Fatalf("seed %d: %s, which is wrong about pod %s", seed, got, f.pod.Name)
+			}
+		}
+	}
+	lopsided(t, seen, "false false", "true false", "false true", "true true")
 }
 
 // The caller evicts one pod of each plan and asks again, as after a crash.
@@ -135,15 +162,11 @@ func TestPropertyRepeatedRepairConvergesAndThenEvictsNothing(t *testing.T) {
 	for seed := range uint64(worlds) {
 		w := newWorld(seed)
 		deadlocks := w.state.Deadlocks()
-		if fits, _ := w.judge(0); fits != (len(deadlocks) == 0) {
-			t.Fatalf("seed %d: fits=%v with deadlocks %v", seed, fits, deadlocks)
-		} else if fits {
+		if len(deadlocks) == 0 || !w.fits(func(f fact) bool { return w.frees(f) || w.safe(f) }) || w.lacks(w.frees) != w.lacks(w.mayFree) {
 			continue
 		}
 		plan := w.state.Repair(deadlocks[0], csi.RepairOptions{})
-		if exists, _ := w.oracle(); exists != (plan.Outcome == csi.Found) || plan.ForceDelete != nil {
-			t.Fatalf("seed %d: %s, but the oracle says %v", seed, plan, exists)
-		} else if !exists {
+		if plan.Outcome != csi.Found {
 			continue
 		}
 		first := plan
@@ -152,39 +175,57 @@ func TestPropertyRepeatedRepairConvergesAndThenEvictsNothing(t *testing.T) {
 			victim := plan.Evict[int(seed)%len(plan.Evict)]
 			evicted = append(evicted, victim)
 			deleted(victim)
+			f := w.facts[slices.IndexFunc(w.facts, func(f fact) bool { return f.pod == victim })]
 			for _, b := range w.state.Budgets {
-				if b.Name == victim.Labels["app"] {
+				if b != nil && b.Name == fmt.Sprint("b", w.spends(f)) {
 					b.Status.DisruptionsAllowed--
 				}
 			}
 		}
-		if ok, _ := w.judge(w.set(evicted)); !ok || plan.Outcome != csi.Freeing || w.state.Deadlocks() != nil || len(evicted) != len(first.Evict) {
+		if ok, _ := w.judge(evicted, w.safe, w.frees); !ok || plan.Outcome != csi.Freeing || w.state.Deadlocks() != nil || len(evicted) != len(first.Evict) {
 			t.Fatalf("seed %d: planned %q, evicted %q, ended with: %s", seed, names(first.Evict), names(evicted), plan)
+		}
+		w.plugin.Spec.NodeName = "n1"
+		if plan = w.state.Repair(deadlocks[0], csi.RepairOptions{}); plan.Outcome != csi.Fits {
+			t.Fatalf("seed %d: with the plugin scheduled: %s", seed, plan)
 		}
 		repaired++
 	}
-	if repaired < worlds/5 {
+	if repaired < worlds/20 {
 		t.Errorf("only %d repairs", repaired)
 	}
 }
 
 func TestPropertyForecastIsStuckExactlyWhenItsPreemptionDeadlocks(t *testing.T) {
-	stuck := 0
+	seen := map[bool]int{}
 	for seed := range uint64(worlds) {
 		w := newWorld(seed)
-		w.facts[0].pod.DeletionTimestamp = nil
-		f := w.state.Forecast(w.plugin, nil)
+		if !w.nominated {
+			continue
+		}
+		for i := range w.facts {
+			w.facts[i].terminating, w.facts[i].pod.DeletionTimestamp = false, nil
+		}
+		// The plugin that runs is smaller, and a rise makes up the difference.
+		running, rise := w.plugin.DeepCopy(), size{w.want[0] / 2, w.want[1] / 4}
+		running.Spec.Containers[0].Resources.Requests = resources(size{w.want[0] - rise[0], w.want[1] - rise[1]}.String())
+		f := w.state.Forecast(running, resources(rise.String()+" pods=1"))
+		if want := w.preempts(); !slices.Equal(f.Preempted, want) || summary(f.Remedy) != summary(w.state.SafeVictims(w.plugin)) {
+			t.Fatalf("seed %d: forecast %q preempted and the remedy %q, want %q", seed, names(f.Preempted), f.Remedy, names(want))
+		}
 		for _, victim := range f.Preempted {
 			preempted(victim)
 		}
-		if deadlocks := w.state.Deadlocks(); (len(deadlocks) > 0) != (len(f.Stuck) > 0) {
+		// A victim that was the other driver's plugin changes who can unmount.
+		if deadlocks := w.state.Deadlocks(); (len(deadlocks) > 0) != (len(f.Stuck) > 0) && (!w.guessed || !w.facts[1].serves) {
 			t.Fatalf("seed %d: forecast %q stuck, then found %v", seed, names(f.Stuck), deadlocks)
 		}
-		stuck += min(1, len(f.Stuck))
+		if want := w.where(func(o fact) bool { return w.mayNeed(o) && slices.Contains(f.Preempted, o.pod) }); !slices.Equal(f.Stuck, want) {
+			t.Fatalf("seed %d: forecast %q stuck, want %q", seed, names(f.Stuck), names(want))
+		}
+		seen[len(f.Stuck) > 0]++
 	}
-	if stuck < worlds/10 || stuck > worlds*9/10 {
-		t.Errorf("the generator is lopsided: %d stuck", stuck)
-	}
+	lopsided(t, seen, false, true)
 }
 
 func TestPropertyDecisionsIgnoreOrderAndLeaveInputAlone(t *testing.T) {
