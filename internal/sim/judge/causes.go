@@ -1,6 +1,7 @@
 package judge
 
 import (
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -8,6 +9,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/drainkit/drainkit/drain"
@@ -53,17 +56,51 @@ func (v *view) evidentCause(r *resident) *diagnosis {
 	case r.going || r.decision != drain.Evict:
 		return nil
 	case r.inCycle(surely):
-		return suspected(drain.ReasonDependencyCycle)
-	case r.inCycle(possibly) || !v.budgetRefuses(r) || t.world.Host.Forbidden != "":
+		mayPass := slices.ContainsFunc(r.awaited(possibly), func(o *resident) bool { return v.provides(o, possibly) || sim.Finished(o.Pod) })
+		return &diagnosis{[]drain.Reason{drain.ReasonDependencyCycle}, !mayPass}
+	case r.inCycle(possibly):
 		return nil
+	case v.looksClosed(r) && t.world.Host.Forbidden == "":
+		return v.budgetCause(r)
+	case v.isFree(r) && !v.looksClosed(r) && v.knowsAnswers(r) && v.keepsFailing(r):
+		return suspected(drain.ReasonEvictionFailing, drain.ReasonBudgetExhausted, drain.ReasonBudgetOverlap)
 	}
-	return v.budgetCause(r)
+	return nil
+}
+
+// keepsFailing reports whether the server has denied a pod, or failed it too often to be by chance.
+func (v *view) keepsFailing(r *resident) bool {
+	last := v.t.tries[r.UID]
+	return last.streak >= failingAfter || apierrors.IsBadRequest(last.err)
+}
+
+// checkFailedDetach checks that a drain that waits for a volume passes on the attacher's error at once.
+func (v *view) checkFailedDetach(plan drain.Plan) {
+	if v.hasLeaving(possibly) || v.t.forbids(drain.KindAttachment) {
+		return
+	}
+	for _, pv := range v.detaching(surely) {
+		for _, va := range v.Attachments {
+			failure := va.Status.DetachError
+			if failure != nil && *va.Spec.Source.PersistentVolumeName == pv.Name && va.Spec.NodeName == worlds.Node &&
+				!slices.ContainsFunc(plan.Blockers, func(b drain.Blocker) bool { return quotes(b, drain.RefTo(va), failure.Message) }) {
+				v.t.fail(G4, "volume %s fails to detach, and no blocker says how", pv.Name)
+			}
+		}
+	}
+}
+
+// quotes reports whether a blocker names an object with what the cluster said of it.
+func quotes(b drain.Blocker, object drain.Ref, words string) bool {
+	return slices.ContainsFunc(b.Chain, func(c drain.Cause) bool { return c.Object.Compare(object) == 0 && strings.Contains(c.Detail, words) })
 }
 
 func (v *view) budgetCause(r *resident) *diagnosis {
 	budgets := v.budgetsOf(r.Pod)
 	budget := budgets[0]
 	n, known := v.replicas(budget)
+	members := slices.DeleteFunc(slices.Clone(v.Pods), func(pod *corev1.Pod) bool { return !sim.Selects(budget, pod) })
+	bare := func(pod *corev1.Pod) bool { return len(pod.OwnerReferences) == 0 }
 	switch {
 	case len(budgets) > 1:
 		return proven(drain.ReasonBudgetOverlap)
@@ -71,7 +108,13 @@ func (v *view) budgetCause(r *resident) *diagnosis {
 		return proven(drain.ReasonBudgetBroken)
 	case len(budget.Status.Conditions) > 0:
 		return suspected(drain.ReasonBudgetBroken)
-	case !known || budget.Status.ObservedGeneration < budget.Generation:
+	case budget.Status.ObservedGeneration < budget.Generation:
+		return nil
+	case budget.Status.ExpectedPods == 0 && n == 0 && !slices.ContainsFunc(members, func(pod *corev1.Pod) bool { return !bare(pod) }):
+		return suspected(drain.ReasonBudgetBroken)
+	case roomWith(budget, 1000) <= 0 && sim.Ready(r.Pod) && !slices.ContainsFunc(members, bare):
+		return proven(drain.ReasonBudgetNeverAllows)
+	case !known:
 		return nil
 	case roomWith(budget, n) <= 0:
 		if sim.Ready(r.Pod) && int(budget.Status.ExpectedPods) == n {
@@ -80,16 +123,32 @@ func (v *view) budgetCause(r *resident) *diagnosis {
 		return nil
 	}
 	var want *diagnosis
-	for _, pod := range v.Pods {
+	// No replacement is to be expected while all the pods of the start are still here.
+	undisturbed := !v.t.vague && !slices.ContainsFunc(slices.Collect(maps.Keys(v.t.met)), func(uid types.UID) bool {
+		peer := v.find(uid)
+		return v.t.met[uid] == r.Labels[worlds.AppLabel] && (peer == nil || peer.going || sim.Finished(peer.Pod))
+	})
+	for _, pod := range members {
 		switch {
-		case !sim.Selects(budget, pod) || !sim.Active(pod) || sim.Ready(pod):
+		case !sim.Active(pod) || sim.Ready(pod):
 		case pod.Spec.NodeName == "" && len(pod.Status.Conditions) > 0 && pod.Status.NominatedNodeName == "":
+			if v.t.world.OtherDrain && slices.ContainsFunc(members, isLeavingOtherNode) {
+				return suspected(drain.ReasonOtherDrain)
+			}
 			return suspected(drain.ReasonUnschedulable, drain.ReasonOtherDrain)
-		case pod.Status.Phase == corev1.PodPending && sim.Mounted(pod), v.Now.Sub(lastChange(pod)) >= v.t.stallAfter():
+		case pod.Status.Phase == corev1.PodPending && sim.Mounted(pod), v.Now.Sub(lastChange(pod)) >= v.t.stallAfter(),
+			undisturbed && (pod.Status.Phase == corev1.PodRunning || v.Now.Sub(lastChange(pod)) >= startPatience):
 			want = suspected(drain.ReasonUnhealthyPods, drain.ReasonOtherDrain)
 		}
 	}
 	return want
+}
+
+// startPatience is how long a pod that the drain did not displace may take to start.
+const startPatience = 10 * time.Second
+
+func isLeavingOtherNode(pod *corev1.Pod) bool {
+	return pod.Spec.NodeName == worlds.OtherNode && pod.DeletionTimestamp != nil && !sim.Finished(pod)
 }
 
 // lastingCause returns what holds a pod of a drain that is at rest.

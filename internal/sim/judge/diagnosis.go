@@ -67,9 +67,12 @@ func (t *trial) checkDiagnosis(plan drain.Plan) {
 			t.fail(t.blame(G4, b.Reason == drain.ReasonReturning), "%s is untrue: %s", b.Reason, lie)
 		}
 	}
+	t.seen.checkListing(plan)
 	t.checkNamed(plan, t.seen.evidentCause)
+	t.seen.checkFailedDetach(plan)
 	if v := t.seen; plan.Outcome == drain.Progressing && v.hasLeaving(surely) && !v.any(func(r *resident) bool {
-		return r.leaves[possibly] && (v.evidentCause(r) == nil || v.mayAwaitVolume(r))
+		queued := r.decision == drain.Evict && !r.going && t.policy.Escalation == drain.NoEscalation && !v.takesTurns(r, possibly) && len(v.holders(r, surely)) > 0
+		return r.leaves[possibly] && !queued && (v.evidentCause(r) == nil || v.mayAwaitVolume(r))
 	}) {
 		t.fail(G2, "the plan is Progressing, though every pod is plainly blocked")
 	}

@@ -61,7 +61,7 @@ func (r *runner) checkDrained(plan drain.Plan, after *view) {
 			continue
 		}
 		listed := slices.ContainsFunc(plan.Volumes, func(v drain.VolumePlan) bool {
-			return v.Left && (v.Name == pv.Name || v.Name == string(sim.UniqueName(pv)))
+			return v.Left && isNamed(pv, v.Name)
 		})
 		if !listed {
 			t.fail(G6, "Drained, yet volume %s is attached and not listed", pv.Name)

@@ -28,7 +28,7 @@ func (t *trial) drainAll() {
 	for ; t.report.Violation == nil; t.drains++ {
 		t.start, t.moved, t.daemonSetRemovals, t.claims = t.Now, t.Now, nil, claims{}
 		t.leaving, t.released, t.tries = map[types.UID]bool{}, map[types.UID]bool{}, map[types.UID]try{}
-		t.report.Last, t.awaitedVolumes = drain.Plan{}, false
+		t.report.Last, t.awaitedVolumes, t.troubled = drain.Plan{}, false, false
 		t.forget()
 		if t.drains == len(t.world.Later) {
 			t.drain(0)

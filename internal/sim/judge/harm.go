@@ -19,10 +19,7 @@ func (r *runner) checkRequest(kind drain.ActionKind, name string, opts metav1.De
 		t.fail(G5, "the removal of pod %s pins no UID", name)
 		return
 	}
-	var pod *resident
-	if v != nil {
-		pod = v.find(*opts.Preconditions.UID)
-	}
+	pod := r.target(opts)
 	switch {
 	case pod == nil:
 		t.fail(G5, "pod %s is removed, and this Step never read it on the node", name)
@@ -135,22 +132,3 @@ func (r *runner) checkTurn(pod *resident, escalated bool) {
 }
 
 func priority(pod *corev1.Pod) int32 { return ptr.Deref(pod.Spec.Priority, 0) }
-
-// checkPace checks that a drain spares the server requests that it knows to be futile.
-func (r *runner) checkPace(pod *resident) {
-	t, v := r.t, r.view
-	last, seesBudgets := t.tries[pod.UID], !r.faulted && !t.forbids(drain.KindBudget) && !v.givenUp
-	pause := firstRetry
-	if last.foreseen {
-		pause = 0
-		if seesBudgets && v.budgetRefuses(pod) {
-			pause = probeEvery
-		}
-	}
-	if since := t.Now.Sub(last.at); last.stored && last.err != nil && since < pause && !v.givenUp {
-		t.fail(G5, "pod %s is asked again %v after a refusal", pod.Name, since)
-	}
-	if seesBudgets && !v.deletes() && dryRun(v.Cluster, pod.Pod) == nil && dryRun(t.Cluster, pod.Pod) != nil {
-		t.fail(G5, "pod %s is evicted after this Step has spent its budget", pod.Name)
-	}
-}

@@ -130,9 +130,11 @@ type trial struct {
 	awaitedVolumes bool
 	gaveUp         bool
 	stepsWatched   int
-	leaving        map[types.UID]bool
-	released       map[types.UID]bool
-	tries          map[types.UID]try
+	// hurried counts the idle plans in a row that asked for a Step at once.
+	hurried  int
+	leaving  map[types.UID]bool
+	released map[types.UID]bool
+	tries    map[types.UID]try
 	// mayAwait holds the most that each pod can have waited for of another's volumes.
 	mayAwait map[types.UID]drain.Until
 	// podless and detached hold when each volume last lost a pod, and an attachment, on the node.
@@ -257,6 +259,8 @@ func (t *trial) step() (drain.Plan, bool) {
 	plan, err := r.run(step)
 	if r.crashed || t.running != nil && t.running.ended {
 		t.endRun(err)
+	} else if t.running != nil && r.shared && err != nil {
+		t.doubt() // The Run may yet find that the second drain has finished.
 	}
 	if err != nil {
 		t.log.add(t, "step fails: %v", err)

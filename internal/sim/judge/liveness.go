@@ -11,13 +11,6 @@ import (
 	"github.com/drainkit/drainkit/internal/sim/worlds"
 )
 
-// The documented pace of requests for one pod.
-const (
-	firstRetry = 250 * time.Millisecond
-	lastRetry  = 10 * time.Second
-	probeEvery = 30 * time.Second
-)
-
 // stallSlack covers a host that is late to see a move, and timers that are
 // stored late.
 const stallSlack = 30 * time.Second
@@ -73,9 +66,7 @@ func (r *runner) checkOutcome(plan drain.Plan, after *view) {
 	if timedOut := plan.Outcome == drain.TimedOut; timedOut != (!latest.IsZero() && !t.Now.Before(plan.Deadline)) {
 		t.fail(G3, "the plan is %s at %v from its deadline", plan.Outcome, t.Now.Sub(plan.Deadline))
 	}
-	if left := plan.Deadline.Sub(t.Now); left > 0 && plan.RequeueAfter > left {
-		t.fail(G2, "the plan asks for its next Step after the deadline")
-	}
+	t.checkRequeue(plan, after)
 	if plan.Outcome == drain.TimedOut && t.policy.Escalation == drain.NoEscalation && !plan.Final() {
 		t.fail(G2, "the drain goes on after its deadline")
 	}
@@ -91,6 +82,11 @@ func (r *runner) checkOutcome(plan drain.Plan, after *view) {
 		stopping := pod.going && (pod.DeletionTimestamp == nil || t.Now.Before(pod.DeletionTimestamp.Time))
 		if stopping && pod.removable(surely) && !v.mayDeadlock(pod) && t.policy.Escalation == drain.NoEscalation && !after.givenUp {
 			t.fail(G3, "the plan is Blocked while pod %s is within its grace period", pod.Name)
+		}
+		first := !after.held() && !after.any(func(other *resident) bool { return other.removable(possibly) && other.turn(surely) < pod.order })
+		if pod.decision == drain.WaitCompleted && pod.removable(surely) && !pod.going && first && !after.mayBeOverdue() && !v.mayDeadlock(pod) &&
+			t.policy.Escalation == drain.NoEscalation {
+			t.fail(G3, "the plan is Blocked while pod %s may yet complete", pod.Name)
 		}
 	}
 }
@@ -131,17 +127,13 @@ func (v *view) mustEscalate(r *resident) bool {
 func (r *runner) checkPrompt() {
 	t, v := r.t, r.view
 	for _, pod := range v.pods {
-		last := t.tries[pod.UID]
-		since := v.Now.Sub(last.at)
-		backsOff := since < time.Second && last.accepted() || since < lastRetry && last.err != nil && !last.foreseen
-		if v.mustEscalate(pod) && r.asked[pod.UID] != drain.ActionDelete && !backsOff && r.keptDeadline() {
-			t.fail(G3, "pod %s is due to be deleted, and is not", pod.Name)
-		}
-		if r.asked[pod.UID] != "" || backsOff || t.pastDeadline(possibly, t.Now) || !v.isFree(pod) {
+		if v.Now.Before(v.due(pod, surely)) && r.asked[pod.UID] == "" {
 			continue
 		}
-		probed := since < probeEvery && dryRun(v.Cluster, pod.Pod) != nil
-		if !probed && !r.tookTurnOf(pod) {
+		if v.mustEscalate(pod) && r.asked[pod.UID] != drain.ActionDelete && r.keptDeadline() {
+			t.fail(G3, "pod %s is due to be deleted, and is not", pod.Name)
+		}
+		if r.asked[pod.UID] == "" && !t.pastDeadline(possibly, t.Now) && v.isFree(pod) && !r.tookTurnOf(pod) {
 			t.fail(G3, "pod %s is not asked to leave, though nothing holds it", pod.Name)
 		}
 	}

@@ -48,10 +48,6 @@ func (t *trial) forget() {
 func (t *trial) doubt() {
 	t.removed, t.removedOf = map[types.UID]bool{}, map[string]int{}
 	t.vague, t.startedBy, t.handoffs = true, time.Time{}, nil
-	for uid, last := range t.tries {
-		last.stored, last.foreseen = false, false
-		t.tries[uid] = last
-	}
 	t.someoneActed()
 	t.stir(true)
 }

@@ -47,18 +47,6 @@ type host struct {
 	active *runner
 }
 
-// try is the last request for a pod.
-type try struct {
-	at  time.Time
-	err error
-	// stored is set once the drain has surely stored the answer, and foreseen if it expected that refusal.
-	stored, foreseen bool
-	// refused and failed tell whether the server ever refused the pod, and ever failed for no budget's sake.
-	refused, failed bool
-}
-
-func (t try) accepted() bool { return !t.at.IsZero() && t.err == nil }
-
 // runner is the cluster as one Step sees it, with the world's faults in between.
 type runner struct {
 	t *trial
@@ -67,6 +55,8 @@ type runner struct {
 	faulted, crashed bool
 	// shifted is set if the Step's reads may not be of one moment.
 	shifted bool
+	// shared is set if a second drain ran within it.
+	shared bool
 	// first is the cluster when the Step began, and view at its last live read of the node's pods.
 	first, view *view
 	asked       map[types.UID]drain.ActionKind
@@ -122,21 +112,9 @@ func (r *runner) run(step Step) (drain.Plan, error) {
 		r.checkOutcome(plan, t.seen)
 		r.checkPrompt()
 		r.noteHandoffs()
-		r.noteAnswers()
 	}
 	t.seen.reviewHandoffs()
 	return plan, nil
-}
-
-// noteAnswers follows a Step with no fault, which has stored them all.
-func (r *runner) noteAnswers() {
-	t := r.t
-	for uid := range r.asked {
-		last, pod := t.tries[uid], r.view.find(uid)
-		last.stored = true
-		last.foreseen = pod != nil && r.view.budgetRefuses(pod) && t.denial(pod.Pod) == nil && !t.forbids(drain.KindBudget)
-		t.tries[uid] = last
-	}
 }
 
 // endStep applies what happens to the host between two Steps.
@@ -201,6 +179,7 @@ func (r *runner) call(do func() error) error {
 		t.loses = true
 	case worlds.SecondDrain:
 		_, _ = t.newRunner(false).run(t.plainStep()) // Only what it does to the cluster matters.
+		r.shared = true
 	case worlds.Replace:
 		if pods := t.PodsOn(worlds.Node); len(pods) > 0 {
 			pod := pods[n%len(pods)]
@@ -232,6 +211,9 @@ func (c relay) Read(ctx context.Context, q drain.Query) (objects []runtime.Objec
 		}
 		objects, err = Client{t.Cluster}.Read(ctx, q)
 		t.keepCopies(objects)
+		if t.calls%2 == 0 {
+			slices.Reverse(objects) // No decision may depend on the order of a list.
+		}
 		return err
 	})
 	return objects, err
@@ -293,17 +275,18 @@ func (r *runner) remove(kind drain.ActionKind, namespace, name string, opts meta
 		}
 		return err
 	})
-	if opts.Preconditions == nil || opts.Preconditions.UID == nil {
-		return err
-	}
-	uid := *opts.Preconditions.UID
-	last := t.tries[uid]
-	r.asked[uid] = kind
-	t.tries[uid] = try{at: t.Now, err: err, refused: last.refused || refused, failed: last.failed || err != nil && !apierrors.IsTooManyRequests(err)}
-	if apierrors.IsNotFound(err) {
-		t.tries[uid] = try{at: t.Now}
+	if pod := r.target(opts); pod != nil {
+		r.note(pod, kind, err, refused)
 	}
 	return err
+}
+
+// target returns the pod that a request pins, as the Step read it.
+func (r *runner) target(opts metav1.DeleteOptions) *resident {
+	if r.view == nil || opts.Preconditions == nil || opts.Preconditions.UID == nil {
+		return nil
+	}
+	return r.view.find(*opts.Preconditions.UID)
 }
 
 // denial is a webhook that fails or rejects every removal of the first workload.
@@ -314,6 +297,8 @@ func (t *trial) denial(pod *corev1.Pod) error {
 		return apierrors.NewInternalError(errors.New("a webhook is down"))
 	case t.world.Host.Vetoed:
 		return apierrors.NewBadRequest("a webhook denies the request")
+	case t.world.Host.Throttled:
+		return apierrors.NewTooManyRequests("a webhook is overloaded", int(throttledFor/time.Second))
 	}
 	return nil
 }

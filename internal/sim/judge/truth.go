@@ -53,6 +53,8 @@ func (v *view) untruth(b drain.Blocker) string {
 
 // canHold reports whether a pod is in the state that a blocker's reason says.
 func (v *view) canHold(b drain.Blocker, r *resident) bool {
+	node := v.Nodes.Get("", worlds.Node)
+	down := node.Status.Conditions[0].Status != corev1.ConditionTrue
 	late := func(d time.Duration) bool {
 		return r.DeletionTimestamp != nil && (v.overdue(r) >= d || v.overdue(r) >= 0 && v.mayBeOverdue())
 	}
@@ -62,9 +64,9 @@ func (v *view) canHold(b drain.Blocker, r *resident) bool {
 	case drain.ReasonReturning:
 		return !r.admitted && v.t.policy.Allowance.Block
 	case drain.ReasonFinalizer:
-		return len(r.Finalizers) > 0 && late(5*time.Second)
+		return late(5*time.Second) && len(r.Finalizers) > 0 && (!down || *r.DeletionGracePeriodSeconds == 0)
 	case drain.ReasonStuckTerminating:
-		return late(time.Minute)
+		return late(time.Minute) && (len(r.Finalizers) == 0 || down) && down == quotes(b, drain.RefTo(node), "")
 	case drain.ReasonNotCompleted:
 		return r.decision == drain.WaitCompleted && !r.going
 	case drain.ReasonDependencyCycle:
@@ -74,7 +76,11 @@ func (v *view) canHold(b drain.Blocker, r *resident) bool {
 	case drain.ReasonVolumeAttached, drain.ReasonVolumeNotReattached:
 		return v.mayAwaitVolume(r)
 	case drain.ReasonEvictionFailing:
-		return v.t.tries[r.UID].failed || v.t.tries[r.UID].accepted() && v.mayBeOverdue()
+		last := v.t.tries[r.UID]
+		if v.knowsAnswers(r) && last.err != nil {
+			return (v.keepsFailing(r) || v.mayBeOverdue()) && v.t.denial(r.Pod) != nil && quotes(b, drain.RefTo(r.Pod), "a webhook")
+		}
+		return last.failed || last.accepted() && v.mayBeOverdue()
 	}
 	return !r.going || !slices.Contains(budgetReasons(), b.Reason)
 }
@@ -111,12 +117,15 @@ func (v *view) untruthOfBudgets(b drain.Blocker, budgets []*policyv1.PodDisrupti
 		if !every(func(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" && len(pod.Status.Conditions) > 0 }) {
 			return "its root is no pod of the budget that the scheduler refused"
 		}
+		if !quotes(b, drain.RefTo(culprits[0]), "nodes are available") {
+			return "it lacks the scheduler's message"
+		}
 	case drain.ReasonUnhealthyPods:
 		if !every(func(pod *corev1.Pod) bool { return sim.Active(pod) && !sim.Ready(pod) }) {
 			return "its root is no unready pod of the budget"
 		}
 		young := func(pod *corev1.Pod) bool {
-			return !sim.Mounted(pod) && v.Now.Sub(pod.CreationTimestamp.Time) < 10*time.Second
+			return !sim.Mounted(pod) && v.Now.Sub(pod.CreationTimestamp.Time) < startPatience
 		}
 		if every(young) && !v.mayBeOverdue() {
 			return "its pods are only starting"
@@ -124,6 +133,11 @@ func (v *view) untruthOfBudgets(b drain.Blocker, budgets []*policyv1.PodDisrupti
 	case drain.ReasonOtherDrain:
 		if !v.t.world.OtherDrain || !slices.ContainsFunc(b.Chain, func(c drain.Cause) bool { return c.Object.Name == worlds.OtherNode }) {
 			return "it names no other node that is being drained"
+		}
+		if !slices.ContainsFunc(v.Pods, func(pod *corev1.Pod) bool {
+			return sim.Selects(budget, pod) && (isLeavingOtherNode(pod) || pod.Spec.NodeName == "")
+		}) {
+			return "the other drain has displaced no pod of the budget"
 		}
 	}
 	return ""

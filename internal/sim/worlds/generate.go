@@ -55,7 +55,7 @@ func Generator(withPolicy bool, hooks int) *rapid.Generator[World] {
 		if withPolicy {
 			w.Policy = d.policy(w)
 		}
-		w.Host = Host{Store: d.oneIn(3), Cache: d.oneIn(2), Amnesia: d.oneIn(24), Denied: d.oneIn(32), Vetoed: d.oneIn(32), Run: d.oneIn(4), Lingers: d.oneIn(4),
+		w.Host = Host{Store: d.oneIn(3), Cache: d.oneIn(2), Amnesia: d.oneIn(24), Denied: d.oneIn(32), Vetoed: d.oneIn(32), Throttled: d.oneIn(32), Run: d.oneIn(4), Lingers: d.oneIn(4),
 			Forbidden: rarely(d, 6, "PodDisruptionBudget", "DaemonSet", "PersistentVolumeClaim", "VolumeAttachment", "Namespace", "ReplicaSet")}
 		for range pick(d, 0, 0, 1, 2, 3, 5) {
 			w.Faults = append(w.Faults, Fault{Call: d.below(pick(d, 12, 40)),

@@ -226,6 +226,8 @@ type Host struct {
 	// Denied makes the server fail every eviction of the first workload, and Vetoed reject it.
 	Denied bool `json:"denied,omitempty"`
 	Vetoed bool `json:"vetoed,omitempty"`
+	// Throttled makes it answer 429, with a time to wait.
+	Throttled bool `json:"throttled,omitempty"`
 	// Run calls Run in place of Step, and again if that fails.
 	Run bool `json:"run,omitempty"`
 	// Meddler undoes something between any two passes of a Run.
