@@ -17,7 +17,7 @@ type handoff struct {
 	// Waiter is anyVolumePod under Volumes.Serial.
 	Waiter key `json:"waiter,omitempty"`
 	After  key `json:"after"`
-	// Detach and Reattach name PersistentVolumes.
+	// Detach and Reattach name PersistentVolumes, but see detachName.
 	Detach   []string `json:"detach"`
 	Reattach []string `json:"reattach,omitempty"`
 	// Detached is when the wait for Reattach began.
@@ -53,7 +53,7 @@ func (s *state) remember(waiter key, after *resident, until Until, pending []csi
 		if len(a.Users) != 1 || a.Users[0] != after.obj || a.PersistentVolume == "" {
 			continue
 		}
-		h.Detach = append(h.Detach, a.PersistentVolume)
+		h.Detach = append(h.Detach, detachName(a))
 		if until == UntilReattached && replaced && a.VolumeAttachment != "" {
 			h.Reattach = append(h.Reattach, a.PersistentVolume)
 		}
@@ -65,6 +65,15 @@ func (s *state) remember(waiter key, after *resident, until Until, pending []csi
 		s.Handoffs = append(slices.Clip(s.Handoffs), h)
 		s.revise(now)
 	}
+}
+
+// detachName is a name that a volume keeps once its pod is gone. With no
+// VolumeAttachment read, that is only the one in the node's status.
+func detachName(a csi.Attachment) string {
+	if a.VolumeAttachment == "" {
+		return a.ID()
+	}
+	return a.PersistentVolume
 }
 
 // trackHandoffs records new handoffs and moves the others along.
@@ -123,7 +132,7 @@ func hasKey(pods []*resident, k key) bool {
 
 func (t *volumes) undetached(h handoff) *csi.Attachment {
 	for i := range t.pending {
-		if a := &t.pending[i]; len(a.Users) == 0 && slices.Contains(h.Detach, a.PersistentVolume) {
+		if a := &t.pending[i]; len(a.Users) == 0 && (slices.Contains(h.Detach, a.PersistentVolume) || slices.Contains(h.Detach, a.ID())) {
 			return a
 		}
 	}
