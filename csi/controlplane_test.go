@@ -41,14 +41,14 @@ func readState(t *testing.T, f *controlplane.Fixture, n *controlplane.Node) csi.
 }
 
 // A plugin is replaced by a larger one on a full node. The scheduler preempts
-// the younger of two pods, which deadlocks only if that is the one with a volume.
+// the younger of two pods, which on an old kubelet deadlocks only if that is the one with a volume.
 func TestForecastAndRepairAgreeWithTheRealScheduler(t *testing.T) {
 	plane := controlplane.New(t, controlplane.Options{})
 	for _, tc := range []struct{ older, younger, stuck string }{{"web", "db", "db"}, {"db", "web", ""}} {
 		t.Run("younger="+tc.younger, func(t *testing.T) {
 			t.Parallel()
 			f := plane.Fixture(t)
-			n := f.Node("a", controlplane.NodeOptions{CPU: "2"})
+			n := f.Node("a", controlplane.NodeOptions{CPU: "2", KubeletVersion: controlplane.OldKubelet})
 			driver := f.Driver("disk", controlplane.DriverOptions{NeedsPlugin: true})
 			f.Claim("data", driver)
 			startPlugin := func(name, cpu string) {

@@ -50,7 +50,7 @@ func (l liveNode) wantRepaired(victim corev1.Pod, evictions, deletes int) {
 }
 
 func TestCSIFixEndsTheSchedulersDeadlockWithNoForcedDelete(t *testing.T) {
-	l := newLiveNode(t, cp.NodeOptions{CPU: "2"})
+	l := newLiveNode(t, cp.NodeOptions{CPU: "2", KubeletVersion: cp.OldKubelet})
 	victim := l.deadlock(func(string) { l.Deployment("older", 1, cp.RequestCPU("900m")) })
 
 	l.run("csi --fix").want(exitDone, "evicting pod "+l.Namespace+"/older", "No deadlock")
@@ -58,7 +58,7 @@ func TestCSIFixEndsTheSchedulersDeadlockWithNoForcedDelete(t *testing.T) {
 }
 
 func TestCSIDeadlockWithNoSafeVictimNeedsTheOptIn(t *testing.T) {
-	l := newLiveNode(t, cp.NodeOptions{CPU: "2"}, "drainkit-drain-delete")
+	l := newLiveNode(t, cp.NodeOptions{CPU: "2", KubeletVersion: cp.OldKubelet}, "drainkit-drain-delete")
 	victim := l.deadlock(func(driver string) {
 		l.Claim("more", driver)
 		l.Deployment("older", 1, cp.Mount("more"), cp.RequestCPU("900m"))

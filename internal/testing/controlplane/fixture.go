@@ -3,6 +3,7 @@ package controlplane
 import (
 	"context"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -126,6 +127,11 @@ func (f *Fixture) describePods() string {
 	var b strings.Builder
 	for _, p := range f.listPods(metav1.ListOptions{Limit: 30}) {
 		fmt.Fprintf(&b, "\n  %s node=%q phase=%s ready=%t terminating=%t", p.Name, p.Spec.NodeName, p.Status.Phase, isReady(&p), p.DeletionTimestamp != nil)
+		for _, c := range p.Status.ContainerStatuses {
+			if w := c.State.Waiting; w != nil {
+				fmt.Fprintf(&b, " %s: %s %s", c.Name, w.Reason, w.Message)
+			}
+		}
 		for _, c := range p.Status.Conditions {
 			if c.Message != "" {
 				fmt.Fprintf(&b, " %s: %s", c.Type, c.Message)
@@ -155,6 +161,7 @@ func (f *Fixture) cleanUp() {
 		s.mu.Lock()
 		delete(s.kubelets, n.Name)
 		s.mu.Unlock()
+		f.plane.procs.signal(n.Name, os.Kill)
 		_, _ = core.Nodes().Patch(ctx, n.Name, types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`), metav1.PatchOptions{})
 		_ = core.Nodes().Delete(ctx, n.Name, now)
 	}

@@ -9,32 +9,39 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
+
+	"github.com/drainkit/drainkit/internal/podinfo"
+	"github.com/drainkit/drainkit/internal/testing/controlplane/hollow"
 )
 
-const prefix = "test.drainkit.io"
+const prefix = hollow.Prefix
 
-// Pod annotations that steer the stand-in kubelet. They may change while the pod runs.
+// Pod annotations that steer a kubelet. On the stand-in, they may change while the pod runs.
 const (
-	// NeverReady, when "true", keeps a running pod unready.
+	// NeverReady, when "true", keeps a running pod unready on the stand-in.
 	NeverReady = prefix + "/never-ready"
 	// StopDelay is a duration that replaces the node's. The grace period still caps it.
-	StopDelay = prefix + "/stop-delay"
+	StopDelay = hollow.StopDelay
 	// CompleteAfter is how long the pod runs before it succeeds.
-	CompleteAfter = prefix + "/complete-after"
+	CompleteAfter = hollow.CompleteAfter
 )
 
 // kubelet is the state of one node, guarded by standIn.mu.
 type kubelet struct {
 	NodeOptions
-	dead, diskPressure bool
-	detachError        string
-	pods               map[types.UID]*podState
+	oldOrder, dead bool
+	settings       hollow.Settings
+	events         []Event
+	inUse          []corev1.UniqueVolumeName // as last seen in the node's status
+	detachError    string
+	pods           map[types.UID]*podState
 }
 
 type podState struct {
 	pod                     *corev1.Pod // latest seen; shared with the informer
 	seen, started, deleting time.Time
 	admitted, rejected      bool
+	mounted, stopped        bool
 	gone                    bool    // from the API, though it may still have mounts
 	mounts                  []mount // claimed from admission until unmounted
 }
@@ -49,9 +56,10 @@ func (s *standIn) observePod(pod *corev1.Pod, gone bool) {
 	}
 	p := k.pods[pod.UID]
 	if p == nil {
-		p = &podState{seen: time.Now(), rejected: k.diskPressure}
+		p = &podState{seen: time.Now(), rejected: k.settings.DiskFull}
 		k.pods[pod.UID] = p
 	}
+	k.recordPod(p.pod, pod, gone)
 	p.pod, p.gone = pod, gone
 	if pod.DeletionTimestamp != nil && p.deleting.IsZero() {
 		p.deleting = time.Now()
@@ -65,7 +73,7 @@ func (s *standIn) observePod(pod *corev1.Pod, gone bool) {
 func (s *standIn) syncPod(ctx context.Context, t task) error {
 	s.mu.Lock()
 	k := s.kubelets[t.node]
-	if k == nil || k.dead || k.pods[t.pod] == nil {
+	if k == nil || k.dead || k.Hollow || k.pods[t.pod] == nil {
 		s.mu.Unlock()
 		return nil
 	}
@@ -91,13 +99,12 @@ func (s *standIn) syncPod(ctx context.Context, t task) error {
 // advance edits status to what it should be now, and reports whether the pod may be removed.
 func (s *standIn) advance(t task, k *kubelet, p *podState, status *corev1.PodStatus) (remove bool) {
 	pod := p.pod
-	finished := status.Phase == corev1.PodSucceeded || status.Phase == corev1.PodFailed
 	switch {
 	case p.gone:
 		if s.unmount(t.node, k, p) {
 			delete(k.pods, pod.UID)
 		}
-	case finished:
+	case podinfo.Finished(pod):
 		return s.unmount(t.node, k, p) && pod.DeletionTimestamp != nil
 	case pod.DeletionTimestamp != nil:
 		grace := time.Duration(ptr.Deref(pod.DeletionGracePeriodSeconds, 0)) * time.Second
@@ -116,6 +123,12 @@ func (s *standIn) advance(t task, k *kubelet, p *podState, status *corev1.PodSta
 			if !s.mount(t, k, p) || !s.due(t, p.seen.Add(k.StartDelay)) {
 				return false
 			}
+			if k.settings.Unpullable[pod.Spec.Containers[0].Image] {
+				setContainers(p, status, waiting("ImagePullBackOff"), false)
+				setPodCondition(status, corev1.PodReadyToStartContainers, true)
+				return false
+			}
+			k.record(ContainerStarted, pod.Name)
 			p.started = time.Now()
 		}
 		if runFor, ok := annotatedDuration(pod, CompleteAfter); ok && s.due(t, p.started.Add(runFor)) {
@@ -123,27 +136,42 @@ func (s *standIn) advance(t task, k *kubelet, p *podState, status *corev1.PodSta
 			return false
 		}
 		status.Phase = corev1.PodRunning
+		setPodCondition(status, corev1.PodReadyToStartContainers, true)
+		if k.settings.Crashing[pod.Labels[PluginLabel]] {
+			setContainers(p, status, waiting("CrashLoopBackOff"), false)
+			return false
+		}
 		running := &corev1.ContainerStateRunning{StartedAt: metav1.NewTime(p.started).Rfc3339Copy()}
 		setContainers(p, status, corev1.ContainerState{Running: running}, pod.Annotations[NeverReady] != "true")
 	}
 	return false
 }
 
-// finish stops the containers. As with a real kubelet, the phase turns terminal
-// only when the volumes are unmounted, which finish reports.
-func (s *standIn) finish(node string, k *kubelet, p *podState, status *corev1.PodStatus) bool {
-	if len(status.ContainerStatuses) == 0 || status.ContainerStatuses[0].State.Terminated == nil {
+// finish stops the containers, and reports whether the volumes are unmounted. A pod that
+// ran turns terminal at once. One that never did, like any on an old kubelet, keeps
+// its phase until the unmount.
+func (s *standIn) finish(node string, k *kubelet, p *podState, status *corev1.PodStatus) (unmounted bool) {
+	ran := !p.started.IsZero()
+	if ran && !p.stopped {
+		p.stopped = true
+		k.record(ContainerStopped, p.pod.Name)
+	}
+	unmounted = s.unmount(node, k, p)
+	setPodCondition(status, corev1.PodReadyToStartContainers, false)
+	if (ran || unmounted) && (len(status.ContainerStatuses) == 0 || status.ContainerStatuses[0].State.Terminated == nil) {
 		stopped := &corev1.ContainerStateTerminated{Reason: "Completed", FinishedAt: metav1.Now()}
 		setContainers(p, status, corev1.ContainerState{Terminated: stopped}, false)
 	}
-	if !s.unmount(node, k, p) {
-		return false
-	}
-	status.Phase = corev1.PodSucceeded
-	if p.started.IsZero() {
+	if ran && (unmounted || !k.oldOrder) {
+		status.Phase = corev1.PodSucceeded
+	} else if unmounted {
 		status.Phase = corev1.PodFailed
 	}
-	return true
+	return unmounted
+}
+
+func waiting(reason string) corev1.ContainerState {
+	return corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: reason}}
 }
 
 func setContainers(p *podState, status *corev1.PodStatus, state corev1.ContainerState, ready bool) {

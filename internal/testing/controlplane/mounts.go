@@ -10,19 +10,25 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/drainkit/drainkit/internal/testing/controlplane/hollow"
 )
 
 // PluginLabel marks a pod as the node plugin of the driver that its value names.
 // See [DriverOptions.NeedsPlugin].
-const PluginLabel = prefix + "/plugin-for"
+const PluginLabel = hollow.PluginLabel
 
 type mount struct {
 	driver string
-	volume corev1.UniqueVolumeName // empty for an inline volume, which is never attached
+	name   string                  // as in an Event
+	volume corev1.UniqueVolumeName // empty for a volume that is never attached
 }
 
 // mount claims the pod's CSI volumes, and reports whether all are usable.
 func (s *standIn) mount(t task, k *kubelet, p *podState) bool {
+	if p.mounted {
+		return true
+	}
 	if !p.admitted {
 		if p.mounts, p.admitted = s.resolve(p.pod); !p.admitted {
 			s.due(t, time.Now().Add(pollInterval))
@@ -42,14 +48,22 @@ func (s *standIn) mount(t task, k *kubelet, p *podState) bool {
 			return false
 		}
 	}
+	for _, m := range p.mounts {
+		k.record(Published, m.name)
+	}
+	p.mounted = true
 	return true
 }
 
 // unmount releases the pod's volumes if their plugins allow, and reports whether it holds none.
 func (s *standIn) unmount(node string, k *kubelet, p *podState) bool {
-	// A pod that never started has mounted nothing, so it needs no plugin.
-	if !p.started.IsZero() && slices.ContainsFunc(p.mounts, func(m mount) bool { return !s.served(k, m.driver) }) {
-		return false
+	if p.mounted {
+		if slices.ContainsFunc(p.mounts, func(m mount) bool { return !s.served(k, m.driver) }) {
+			return false
+		}
+		for _, m := range p.mounts {
+			k.record(Unpublished, m.name)
+		}
 	}
 	if len(p.mounts) > 0 {
 		p.mounts = nil
@@ -60,6 +74,9 @@ func (s *standIn) unmount(node string, k *kubelet, p *podState) bool {
 
 // served takes a plugin to stop serving as soon as it is told to terminate.
 func (s *standIn) served(k *kubelet, driver string) bool {
+	if k.settings.Stopped[driver] || k.settings.Crashing[driver] {
+		return false
+	}
 	if !s.drivers[driver].NeedsPlugin {
 		return true
 	}
@@ -78,7 +95,7 @@ func (s *standIn) resolve(pod *corev1.Pod) ([]mount, bool) {
 		var name string
 		switch {
 		case v.CSI != nil:
-			mounts = append(mounts, mount{driver: v.CSI.Driver})
+			mounts = append(mounts, mount{driver: v.CSI.Driver, name: v.Name})
 			continue
 		case v.PersistentVolumeClaim != nil:
 			name = v.PersistentVolumeClaim.ClaimName
@@ -96,7 +113,11 @@ func (s *standIn) resolve(pod *corev1.Pod) ([]mount, bool) {
 			return nil, false
 		}
 		if csi := pv.Spec.CSI; csi != nil {
-			mounts = append(mounts, mount{csi.Driver, corev1.UniqueVolumeName("kubernetes.io/csi/" + csi.Driver + "^" + csi.VolumeHandle)})
+			m := mount{driver: csi.Driver, name: pv.Name}
+			if !s.drivers[csi.Driver].NoAttach {
+				m.volume = corev1.UniqueVolumeName("kubernetes.io/csi/" + csi.Driver + "^" + csi.VolumeHandle)
+			}
+			mounts = append(mounts, m)
 		}
 	}
 	return mounts, true
@@ -106,7 +127,7 @@ func (s *standIn) syncVolumesInUse(ctx context.Context, name string) error {
 	inUse := sets.New[corev1.UniqueVolumeName]()
 	s.mu.Lock()
 	k := s.kubelets[name]
-	if k == nil || k.dead {
+	if k == nil || k.dead || k.Hollow {
 		s.mu.Unlock()
 		return nil
 	}

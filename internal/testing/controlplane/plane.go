@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -47,9 +48,11 @@ type Plane struct {
 	// Kubeconfig is the path of a file with the same identity.
 	Kubeconfig string
 
-	procs    *supervisor
-	standIn  *standIn
-	fixtures atomic.Int64
+	procs         *supervisor
+	standIn       *standIn
+	fixtures      atomic.Int64
+	version       string // the API server's
+	hollowKubelet func() (path string, err error)
 }
 
 // Main starts a plane, stores it in *plane, runs the tests, stops it and returns the exit code.
@@ -96,7 +99,7 @@ func Start(opts Options) (*Plane, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Plane{procs: procs}
+	p := &Plane{procs: procs, hollowKubelet: sync.OnceValues(procs.installHollowKubelet)}
 	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
 	defer cancel()
 	err = p.startAPIServer(ctx)
@@ -167,6 +170,12 @@ func (p *Plane) startAPIServer(ctx context.Context) error {
 	}); err != nil {
 		return err
 	}
+	version, err := p.Client.Discovery().ServerVersion()
+	if err != nil {
+		return err
+	}
+	// A build may add a suffix, which would make this a pre-release.
+	p.version, _, _ = strings.Cut(version.GitVersion, "-")
 	p.Kubeconfig = path("admin.kubeconfig")
 	return writeKubeconfig(p.Kubeconfig, p.Config)
 }

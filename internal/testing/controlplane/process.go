@@ -85,12 +85,15 @@ func newSupervisor() (*supervisor, error) {
 func (s *supervisor) path(name string) string { return filepath.Join(s.dir, name) }
 
 func (s *supervisor) start(name string, args ...string) error {
+	return s.run(name, exec.Command(filepath.Join(s.bin, name), args...))
+}
+
+func (s *supervisor) run(name string, cmd *exec.Cmd) error {
 	log, err := os.Create(s.path(name + ".log"))
 	if err != nil {
 		return err
 	}
 	defer log.Close()
-	cmd := exec.Command(filepath.Join(s.bin, name), args...)
 	cmd.Stdout, cmd.Stderr, cmd.Dir = log, log, s.dir
 	// Inherited proxy, ETCD_* or in-cluster variables could point a child away from loopback.
 	cmd.Env = []string{"HOME=" + s.dir, "PATH=" + os.Getenv("PATH")}
@@ -104,14 +107,27 @@ func (s *supervisor) start(name string, args ...string) error {
 		err := cmd.Wait()
 		s.mu.Lock()
 		defer s.mu.Unlock()
+		_, wanted := s.live[name]
 		delete(s.live, name)
 		_ = s.tellWatchdog()
-		if !s.stopping {
+		if wanted && !s.stopping {
 			crash := fmt.Errorf("%s exited early; its log ends:\n%s", name, s.logTail(name))
 			s.crashes = errors.Join(s.crashes, crash, err)
 		}
 	})
 	return s.tellWatchdog()
+}
+
+// signal reaches one child, if it runs. A child that is killed has not crashed.
+func (s *supervisor) signal(name string, signal os.Signal) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if p := s.live[name]; p != nil {
+		_ = p.Signal(signal) // fails only if it has just exited
+	}
+	if signal == os.Kill {
+		delete(s.live, name)
+	}
 }
 
 func (s *supervisor) tellWatchdog() error {

@@ -3,6 +3,7 @@
 package controlplane_test
 
 import (
+	"flag"
 	"os"
 	"testing"
 	"time"
@@ -18,7 +19,13 @@ import (
 
 var plane *cp.Plane
 
-func TestMain(m *testing.M) { os.Exit(cp.Main(m, &plane, cp.Options{})) }
+func TestMain(m *testing.M) {
+	// The tests mostly wait, so more of them fit than there are cores.
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		panic(err)
+	}
+	os.Exit(cp.Main(m, &plane, cp.Options{}))
+}
 
 func evict(t *testing.T, f *cp.Fixture, pod string) error {
 	return f.Client.PolicyV1().Evictions(f.Namespace).Evict(t.Context(), &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: f.Namespace, Name: pod}})
@@ -101,10 +108,10 @@ func TestDiskPressureAndDeath(t *testing.T) {
 	f.Eventually("the pod is gone", func() bool { return f.GetPod("old") == nil })
 }
 
-func TestVolumeNeedsItsPluginAndThenDetaches(t *testing.T) {
+func TestOnAnOldKubeletAVolumeNeedsItsPluginAndThenDetaches(t *testing.T) {
 	t.Parallel()
 	f := plane.Fixture(t)
-	a := f.Node("a", cp.NodeOptions{})
+	a := f.Node("a", cp.NodeOptions{KubeletVersion: cp.OldKubelet})
 	driver := f.Driver("disk", cp.DriverOptions{NeedsPlugin: true, AttachDelay: 200 * time.Millisecond})
 	f.Claim("data", driver)
 	f.Pod("plugin", cp.PluginFor(driver))

@@ -6,8 +6,6 @@ import (
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/informers"
@@ -28,7 +26,7 @@ type task struct {
 	attachment string
 }
 
-// standIn plays the kubelet of every fixture node, and the attacher of every CSI driver.
+// standIn plays the kubelet of every fixture node that has no hollow one, and the attacher of every CSI driver.
 type standIn struct {
 	client      kubernetes.Interface
 	queue       workqueue.TypedRateLimitingInterface[task]
@@ -61,8 +59,8 @@ func startStandIn(startCtx context.Context, client kubernetes.Interface) (*stand
 	}
 	for informer, handler := range map[cache.SharedIndexInformer]cache.ResourceEventHandler{
 		core.Pods().Informer():  onChange(s.observePod),
-		core.Nodes().Informer(): onChange(func(n *corev1.Node, _ bool) { s.configure(n.Name, func(*kubelet) {}) }),
-		attachments.Informer():  onChange(func(a *storagev1.VolumeAttachment, _ bool) { s.queue.Add(task{attachment: a.Name}) }),
+		core.Nodes().Informer(): onChange(s.observeNode),
+		attachments.Informer():  onChange(s.observeAttachment),
 	} {
 		if _, err := informer.AddEventHandler(handler); err != nil {
 			return nil, err

@@ -15,8 +15,10 @@ import (
 type DriverOptions struct {
 	// NeedsPlugin lets volumes mount and unmount only while the node runs a pod
 	// whose [PluginLabel] names the driver. Without one, a terminating pod's
-	// containers stop, but it stays, in phase Running.
-	NeedsPlugin              bool
+	// containers stop, but it stays.
+	NeedsPlugin bool
+	// NoAttach is attachRequired: false, so the volumes never show in the node's status.
+	NoAttach                 bool
 	AttachDelay, DetachDelay time.Duration
 }
 
@@ -28,7 +30,9 @@ func (f *Fixture) Driver(name string, opts DriverOptions) string {
 	s.mu.Lock()
 	s.drivers[driver] = opts
 	s.mu.Unlock()
-	create(f, f.Client.StorageV1().CSIDrivers(), &storagev1.CSIDriver{ObjectMeta: metav1.ObjectMeta{Name: driver}})
+	create(f, f.Client.StorageV1().CSIDrivers(), &storagev1.CSIDriver{ObjectMeta: metav1.ObjectMeta{Name: driver},
+		Spec: storagev1.CSIDriverSpec{AttachRequired: ptr.To(!opts.NoAttach),
+			VolumeLifecycleModes: []storagev1.VolumeLifecycleMode{storagev1.VolumeLifecyclePersistent, storagev1.VolumeLifecycleEphemeral}}})
 	f.drivers = append(f.drivers, driver)
 	for _, n := range f.nodes {
 		n.registerDrivers()
@@ -43,7 +47,7 @@ func (f *Fixture) Claim(name, driver string, modes ...corev1.PersistentVolumeAcc
 	if len(modes) == 0 {
 		modes = append(modes, corev1.ReadWriteOnce)
 	}
-	volume, size := f.Namespace+"-"+name, corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}
+	volume, size := f.Volume(name), corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}
 	create(f, f.Client.CoreV1().PersistentVolumes(), &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{Name: volume},
 		Spec: corev1.PersistentVolumeSpec{
@@ -67,6 +71,9 @@ func (f *Fixture) Claim(name, driver string, modes ...corev1.PersistentVolumeAcc
 	return claim
 }
 
+// Volume returns the name of the PersistentVolume that [Fixture.Claim] makes for a claim.
+func (f *Fixture) Volume(claim string) string { return f.Namespace + "-" + claim }
+
 // Attachments lists the node's VolumeAttachments.
 func (n *Node) Attachments() []storagev1.VolumeAttachment {
 	n.f.t.Helper()
@@ -77,15 +84,23 @@ func (n *Node) Attachments() []storagev1.VolumeAttachment {
 
 // Mount gives the pod a claim.
 func Mount(claim string) PodOption {
+	return mounting(claim, corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim}})
+}
+
+// MountInline gives the pod an inline volume of the driver.
+func MountInline(name, driver string) PodOption {
+	return mounting(name, corev1.VolumeSource{CSI: &corev1.CSIVolumeSource{Driver: driver}})
+}
+
+func mounting(name string, source corev1.VolumeSource) PodOption {
 	return func(t *corev1.PodTemplateSpec) {
-		t.Spec.Volumes = append(t.Spec.Volumes, corev1.Volume{Name: claim, VolumeSource: corev1.VolumeSource{
-			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim}}})
+		t.Spec.Volumes = append(t.Spec.Volumes, corev1.Volume{Name: name, VolumeSource: source})
 		main := &t.Spec.Containers[0]
-		main.VolumeMounts = append(main.VolumeMounts, corev1.VolumeMount{Name: claim, MountPath: "/mnt/" + claim})
+		main.VolumeMounts = append(main.VolumeMounts, corev1.VolumeMount{Name: name, MountPath: "/mnt/" + name})
 	}
 }
 
-// PluginFor makes the pod a node plugin: it gets [PluginLabel] for the stand-in
+// PluginFor makes the pod a node plugin: it gets [PluginLabel] for the
 // kubelet, and the registrar and host paths that a real plugin has.
 func PluginFor(driver string) PodOption {
 	return func(t *corev1.PodTemplateSpec) {

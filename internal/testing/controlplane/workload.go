@@ -9,12 +9,16 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
+
+	"github.com/drainkit/drainkit/internal/testing/controlplane/hollow"
 )
 
 const (
 	appLabel = "app"
 	image    = "example.invalid/never-pulled"
 )
+
+func imageOf(app string) string { return image + "/" + app }
 
 // PodOption edits a pod template. Any function of this shape will do.
 type PodOption = func(*corev1.PodTemplateSpec)
@@ -44,6 +48,11 @@ func Tolerate(tolerations ...corev1.Toleration) PodOption {
 	return func(t *corev1.PodTemplateSpec) { t.Spec.Tolerations = append(t.Spec.Tolerations, tolerations...) }
 }
 
+// Critical gives the pod the highest priority, which CSI node plugins usually have.
+func Critical() PodOption {
+	return func(t *corev1.PodTemplateSpec) { t.Spec.PriorityClassName = "system-node-critical" }
+}
+
 // RequestCPU sets the first container's request.
 func RequestCPU(quantity string) PodOption {
 	return func(t *corev1.PodTemplateSpec) {
@@ -57,7 +66,7 @@ func (f *Fixture) Template(app string, opts ...PodOption) corev1.PodTemplateSpec
 		ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{appLabel: app}},
 		Spec: corev1.PodSpec{
 			NodeSelector: map[string]string{FixtureLabel: f.Namespace},
-			Containers:   []corev1.Container{{Name: "main", Image: image}},
+			Containers:   []corev1.Container{{Name: hollow.MainContainer, Image: imageOf(app)}},
 		},
 	}
 	for _, opt := range opts {
