@@ -31,6 +31,17 @@ func TestG8OnlyConfirmedAbsenceRemovesANodeAndAlwaysDoes(t *testing.T) {
 			t.Errorf("the histories had no %s", v.Type().Field(i).Name)
 		}
 	}
+	for reason := range strings.FieldsSeq(`Managed NotManaged SeveralMachines MachineDeleting MachineGone NodeDeleted NameCollision
+		Ready ControlPlane TooYoung RecentlyReady KubeletAlive NoProvider InstanceUnknown InstanceRunning InstanceStopped InstanceGone
+		NotReadyTooLong ProviderDoubtful RateLimited OptedOut Brake Terminating
+		PreDrainHooksTimedOut CordonSkipped DrainTimedOut VolumeWait VolumeWaitTimedOut DeleteNodeTimedOut ReleaseFinalizerSkipped
+		RunningReady WaitingForReadyReadyTimeout WaitingForInstanceProviderFailed WaitingForInstanceInstanceTimeout
+		WaitingForRegistrationNameCollision WaitingForRegistrationUnconfirmed WaitingForRegistrationInstanceGone
+		WaitingForRegistrationInstanceStopped WaitingForRegistrationRegistrationTimeout`) {
+		if stats.Reached[lifecycle.Reason(reason)] == 0 {
+			t.Errorf("the histories never came to %s", reason)
+		}
+	}
 }
 
 func TestG8DeletionEndsWhicheverWriteACrashFollows(t *testing.T) {
@@ -54,11 +65,12 @@ func TestG8DeletionEndsWhicheverWriteACrashFollows(t *testing.T) {
 // brokenFinalizers wraps the default policy, with an edit of its facts and of its decision.
 func brokenFinalizers(facts func(*lifecycle.Facts), decision func(*lifecycle.Decision)) nodesim.Breakage {
 	return nodesim.Breakage{Config: func(c *reconciler.Config) {
+		good := c.FinalizerPolicy
 		c.FinalizerPolicy = lifecycle.NodeFinalizerPolicyFunc(func(n *corev1.Node, finalizer string, f lifecycle.Facts, now time.Time) lifecycle.Decision {
 			if facts != nil {
 				facts(&f)
 			}
-			d := lifecycle.FinalizerPolicy{}.Decide(n, finalizer, f, now)
+			d := good.Decide(n, finalizer, f, now)
 			if decision != nil {
 				decision(&d)
 			}
@@ -93,13 +105,18 @@ func TestG8CatchesBrokenPolicies(t *testing.T) {
 		{"never deletes an orphan", "the orphan", swap(lifecycle.DeleteNode, lifecycle.NoAction)},
 		{"ignores the provider's error", "while its instance exists", config(func(c *reconciler.Config) {
 			honest := c.Instances
+			if honest == nil {
+				return
+			}
 			c.Instances = reconciler.InstancesFunc(func(ctx context.Context, n *corev1.Node) (lifecycle.InstanceState, error) {
 				state, _ := honest.State(ctx, n)
 				return state, nil
 			})
 		})},
 		{"believes the wrong region", "while its instance exists", config(func(c *reconciler.Config) { c.DeadNodes.CrossCheck = lifecycle.CrossCheckOff })},
-		{"has no minimum age", "while its instance exists", config(func(c *reconciler.Config) { c.DeadNodes.MinAge = 1 })},
+		{"has no minimum age", "in spite of a guard", config(func(c *reconciler.Config) { c.DeadNodes.MinAge = 1 })},
+		{"reads no Lease", "kubelet may be alive", config(func(c *reconciler.Config) { c.Client = struct{ reconciler.Client }{c.Client} })},
+		{"waits for no volume", "with a volume mounted", deletion(func(d *reconciler.Deletion) { d.Drain.Volumes.SkipDetachWait = true })},
 		{"has no brake", "in spite of the brake", config(func(c *reconciler.Config) { c.DeadNodes.Brake.Disable = true })},
 		{"brakes too soon", "the dead node", config(func(c *reconciler.Config) { c.DeadNodes.Brake = lifecycle.Brake{MinNodes: 1, Percent: 1} })},
 		{"forgets its deletions in a crash", "rate limit", config(func(c *reconciler.Config) { c.History = nil })},

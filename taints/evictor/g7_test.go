@@ -126,6 +126,13 @@ func TestG7CatchesBrokenEvictors(t *testing.T) {
 				n.Spec.Taints[i].TimeAdded = nil
 			}
 		}), taintsim.ErrLate},
+		{"restarts its clock in a flap", func(c *evictor.Config) {
+			good := c.Planner
+			c.Planner = taints.TaintEvictionPlannerFunc(func(node *corev1.Node, pods []*corev1.Pod, s taints.State, now time.Time) taints.Plan {
+				s.Outage = taints.Outage{}
+				return good.Plan(node, pods, s, now)
+			})
+		}, taintsim.ErrLate},
 		{"loses its state in a restart", func(c *evictor.Config) { c.Store = mapStore{} }, taintsim.ErrLate},
 		{"trusts the cache", func(c *evictor.Config) { c.Client = staleNodeClient{c.Client, c.Cache} }, taintsim.ErrNotLive},
 		{"pins no UID", func(c *evictor.Config) { c.Client = unpinnedClient{c.Client} }, taintsim.ErrUnpinned},

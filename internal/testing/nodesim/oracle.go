@@ -1,6 +1,7 @@
 package nodesim
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,19 +14,14 @@ import (
 
 func (w *world) violate(format string, args ...any) {
 	if w.violation == nil {
-		w.violation = fmt.Errorf("%s, after:\n%s", fmt.Sprintf(format, args...), strings.Join(w.log[max(0, len(w.log)-60):], "\n"))
+		w.violation = fmt.Errorf("%s, with %+v, after:\n%s", fmt.Sprintf(format, args...), w.settings, strings.Join(w.log[max(0, len(w.log)-60):], "\n"))
 	}
 }
 
-// most reports whether at least three and over 55% of the nodes pass the test.
-func (w *world) most(test func(*node) bool) bool {
-	count := 0
-	for _, n := range w.nodes {
-		if test(n) {
-			count++
-		}
-	}
-	return count >= 3 && float64(count)/float64(len(w.nodes)) > 0.55
+// most reports whether so many nodes pass the test that the brake is on.
+func (w *world) most(brake lifecycle.Brake, test func(*node) bool) bool {
+	count := len(slices.DeleteFunc(slices.Clone(w.nodes), func(n *node) bool { return !test(n) }))
+	return !brake.Disable && count >= cmp.Or(brake.MinNodes, 3) && float64(count)/float64(len(w.nodes)) > float64(cmp.Or(brake.Percent, 55))/100
 }
 
 // finished reports whether the current call is the deletion of the node's own
@@ -36,26 +32,34 @@ func (w *world) finished(n *node) bool {
 }
 
 func (w *world) judgeDelete(n *node) {
-	now := w.clock.Now()
 	switch {
 	case w.finished(n):
 	case w.call.deleting != nil:
 		w.violate("a deletion removed %s, which is another's or still has its instance", n.Name)
-	case n.orphan() && n.held() && !n.kept():
+	case w.orphan(n) && n.held() && !n.kept() && !w.unmanaged(n):
 		w.stats.OrphansDeleted++
-	case !n.gone():
+	case !n.gone() && (w.guarded() || n.ready()):
 		w.violate("%s was deleted while its instance exists, and it is no orphan", n.Name)
-	case n.ready() || n.protected() || now.Sub(n.CreationTimestamp.Time) < minAge ||
-		now.Sub(n.Status.Conditions[0].LastTransitionTime.Time) < minNotReady:
-		w.violate("%s was deleted in spite of a guard", n.Name)
-	case !w.call.listed || w.call.mostDown:
-		w.violate("%s was deleted in spite of the brake", n.Name)
 	default:
+		w.judgeGuards(n, "deleted")
 		w.stats.DeadDeleted++
-		w.deadDeletions = append(w.deadDeletions, now)
-		if i := len(w.deadDeletions) - 1 - maxDeletions; i >= 0 && now.Sub(w.deadDeletions[i]) < deletionWindow-slack {
+		w.deadDeletions = append(w.deadDeletions, w.now())
+		limit, per := w.rateLimit()
+		if i := len(w.deadDeletions) - 1 - limit; i >= 0 && w.now().Sub(w.deadDeletions[i]) < per-slack {
 			w.violate("%s was deleted in spite of the rate limit", n.Name)
 		}
+	}
+}
+
+// judgeGuards judges a step against a node that cannot be undone.
+func (w *world) judgeGuards(n *node, done string) {
+	switch {
+	case w.posting(n) || !w.noLeases && !slices.Contains(w.call.sawSilent, n.instance):
+		w.violate("%s was %s while its kubelet may be alive", n.Name, done)
+	case w.protected(n) || w.now().Sub(n.CreationTimestamp.Time) < w.minAge() || w.now().Sub(w.downSince(n)) < w.minDown():
+		w.violate("%s was %s in spite of a guard", n.Name, done)
+	case !w.call.listed || w.call.mostDown && n.Annotations[ignoreBrake] != "true":
+		w.violate("%s was %s in spite of the brake", n.Name, done)
 	}
 }
 
@@ -63,11 +67,13 @@ func (w *world) judgePatch(n *node, changed *corev1.Node) {
 	switch held := slices.Contains(changed.Finalizers, ours); {
 	case slices.Contains(n.Finalizers, theirs) != slices.Contains(changed.Finalizers, theirs):
 		w.violate("another's finalizer on %s was changed", n.Name)
-	case held && !n.held() && (n.instance.machine == nil || n.deleted()):
+	case held && !n.held() && (n.instance.machine == nil || n.deleted() || w.unmanaged(n)):
 		w.violate("%s got our finalizer, and is not ours to hold", n.Name)
 	case !held && n.held():
 		w.stats.Released++
-		if !n.deleted() || !n.orphan() && !w.finished(n) {
+		// The machine may stay, or be unable to recognise its node.
+		stays := w.finalizer.KeepMachine || w.unmanaged(n) || n.instance.machine != nil && w.tie(n.instance.machine, n) < byName
+		if !n.deleted() || !w.orphan(n) && !w.finished(n) && !stays {
 			w.violate("%s was released while it is not deleted, or still has its machine", n.Name)
 		}
 	}
@@ -75,16 +81,23 @@ func (w *world) judgePatch(n *node, changed *corev1.Node) {
 		w.judgeDrain(n)
 	}
 	for _, t := range n.Spec.Taints {
-		if t.Value == "" && !slices.Contains(changed.Spec.Taints, t) {
+		if !isOurs(t) && !slices.Contains(changed.Spec.Taints, t) {
 			w.violate("another's taint was removed from %s", n.Name)
 		}
 	}
 	if len(changed.Spec.Taints) > len(n.Spec.Taints) {
 		w.stats.Tainted++
-		if n.ready() || n.protected() || !slices.Contains(w.call.sawStopped, n.instance) {
+		if n.ready() || w.protected(n) || !slices.Contains(w.call.sawStopped, n.instance) {
 			w.violate("%s was tainted without a confirmed shutdown", n.Name)
 		}
+		if !n.tainted(outOfService) && (&node{Node: changed}).tainted(outOfService) {
+			w.judgeGuards(n, "marked out of service")
+		}
 	}
+}
+
+func isOurs(t corev1.Taint) bool {
+	return t.Value == "drainkit" && (t.Key == shutdown || t.Key == outOfService)
 }
 
 func (w *world) judgeDrain(n *node) {
@@ -103,9 +116,14 @@ func (w *world) judgeInstanceDelete(m *machine) {
 	if len(m.preTerminate) > 0 && m.policy.PreTerminateHooks == binding {
 		w.violate("the instance of %s was deleted in spite of a hook", m.Name)
 	}
-	n := w.node(m.NodeName)
-	if n != nil && n.instance == m.instance && !n.wasDown && m.policy.Drain == binding && len(n.pods) > 0 {
+	n := w.node(m.instance.nodeName)
+	if n == nil || n.instance != m.instance || n.wasDown || m.wasToldGone && w.tie(m, n) < byName {
+		return
+	}
+	if pods, mounted, _ := w.load(n); pods > 0 && m.policy.Drain == binding {
 		w.violate("the instance of %s was deleted with pods on it", m.Name)
+	} else if mounted > 0 && m.policy.VolumeWait == binding {
+		w.violate("the instance of %s was deleted with a volume mounted", m.Name)
 	}
 }
 
@@ -118,23 +136,23 @@ func (w *world) judgeEnd(results []reconciler.Result) {
 	}
 	for _, n := range w.nodes {
 		said := results[slices.IndexFunc(results, func(r reconciler.Result) bool { return r.Node == n.Name })]
-		abandoned := func(n *node) bool { return n.orphan() && n.held() }
+		named := n.ready() && slices.ContainsFunc(w.machines, func(m *machine) bool { return m.exists && m.NodeName == n.Name })
 		switch {
 		case n.deleted() && n.held():
 			w.violate("%s hangs on our finalizer: %+v", n.Name, said)
 		case n.deleted():
-		case n.ready() && slices.ContainsFunc(w.machines, func(m *machine) bool { return m.exists && m.NodeName == n.Name && m.instance != n.instance }):
-		case n.orphan() && n.wasOurs && !n.kept():
-			if w.stats.Braked++; !w.most(abandoned) || said.Finalizer.Reason != "Brake" {
+		case w.orphan(n) && n.wasOurs && !n.kept() && !w.unmanaged(n) && !named:
+			if w.stats.Braked++; !w.most(w.finalizer.Brake, func(n *node) bool { return w.orphan(n) && n.held() }) || said.Finalizer.Reason != "Brake" {
 				w.violate("the orphan %s stays: %+v", n.Name, said)
 			}
-		case n.gone() && !n.protected():
-			if w.stats.Braked++; !w.most(func(n *node) bool { return !n.ready() }) || said.DeadNode.Reason != "Brake" {
+		case n.ready() && slices.ContainsFunc(n.Spec.Taints, isOurs):
+			w.violate("%s is back, and still has our taints", n.Name)
+		case w.protected(n) || w.noProvider && w.dead.DeleteAfter == 0:
+		case n.gone() && w.downSince(n).Before(w.now()):
+			if w.stats.Braked++; !w.most(w.dead.Brake, func(n *node) bool { return !n.ready() }) || said.DeadNode.Reason != "Brake" {
 				w.violate("the dead node %s stays: %+v", n.Name, said)
 			}
-		case n.ready() && slices.ContainsFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Value != "" }):
-			w.violate("%s is back, and still has our taints", n.Name)
-		case n.instance.state == lifecycle.InstanceStopped && !n.protected() && !slices.ContainsFunc(n.Spec.Taints, isShutdown):
+		case n.instance.state == lifecycle.InstanceStopped && !w.noProvider && !n.tainted(shutdown):
 			w.violate("%s is stopped, and has no shutdown taint", n.Name)
 		}
 	}

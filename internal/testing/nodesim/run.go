@@ -4,10 +4,16 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
+	"strings"
 	"time"
 
-	clocktesting "k8s.io/utils/clock/testing"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
+	"github.com/drainkit/drainkit/internal/sim"
+	"github.com/drainkit/drainkit/internal/sim/judge"
 	"github.com/drainkit/drainkit/lifecycle"
 	"github.com/drainkit/drainkit/lifecycle/reconciler"
 )
@@ -17,9 +23,21 @@ const slack = 10 * time.Second
 
 // Stats counts what the histories held, so that a test can tell that they were not idle.
 type Stats struct {
-	Writes, Errors, Crashes, Conflicts, StaleReads, FalseGones, NamesReused  int
-	OrphansDeleted, DeadDeleted, Released, Tainted, Braked, RateLimited      int
-	MachinesDeleted, Evictions, DeletionsDone, PhasesTimedOut, PhasesSkipped int
+	Writes, Errors, Crashes, Conflicts, StaleReads, FalseGones, NamesReused int
+	OrphansDeleted, DeadDeleted, Released, Tainted, Braked                  int
+	MachinesDeleted, Evictions, DeletionsDone, StatesSpoilt                 int
+	// Reached counts what the oracle expected: each reason of a decision, and each
+	// phase followed by its outcome or reason.
+	Reached map[lifecycle.Reason]int
+}
+
+func (s *Stats) reach(what ...lifecycle.Reason) {
+	if s.Reached == nil {
+		s.Reached = map[lifecycle.Reason]int{}
+	}
+	for _, reason := range what {
+		s.Reached[reason]++
+	}
 }
 
 // Breakage spoils the subject, to show that the checks can fail.
@@ -34,38 +52,29 @@ type host struct {
 	breakage Breakage
 }
 
-func newHost(seed uint64, stats *Stats, breakage Breakage) host {
-	w := &world{rng: rand.New(rand.NewPCG(seed, 8)), stats: stats, strict: seed%2 == 1,
-		clock: clocktesting.NewFakeClock(time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC))}
-	policy := &lifecycle.DeadNodePolicy{OutOfService: true, RateLimit: lifecycle.RateLimit{Deletions: maxDeletions, Per: deletionWindow}}
-	if w.strict {
-		policy.CrossCheck = lifecycle.CrossCheckStrict
+func newHost(seed uint64, stats *Stats, breakage Breakage, draw func(*world) settings) host {
+	w := &world{api: sim.New(), rng: rand.New(rand.NewPCG(seed, 8)), stats: stats, byUID: map[types.UID]*node{}}
+	w.api.OnChange, w.settings = w.follow, draw(w)
+	w.config = reconciler.Config{Client: server{w}, Cache: cache{w}, Machines: machineAPI{w}, FinalizerPolicy: w.finalizer,
+		DeadNodes: ptr.To(w.dead), History: historyStore{w}, Clock: judge.Clock(w.api), DrainConcurrency: 1}
+	if !w.noProvider {
+		w.config.Instances = provider{w}
 	}
-	w.config = reconciler.Config{Client: server{w}, Cache: cache{w}, Machines: machineAPI{w}, Instances: provider{w},
-		DeadNodes: policy, History: historyStore{w}, Clock: w.clock, DrainConcurrency: 1,
-		OnEvent: func(e reconciler.Event) {
-			switch e.Phase.Outcome {
-			case lifecycle.OutcomeTimedOut:
-				stats.PhasesTimedOut++
-			case lifecycle.OutcomeSkipped:
-				stats.PhasesSkipped++
-			}
-		}}
+	if w.noLeases {
+		w.config.Client = struct{ reconciler.Client }{w.config.Client}
+	}
 	if breakage.Config != nil {
 		breakage.Config(&w.config)
 	}
 	w.past = append(w.past, w.current())
-	w.launch(anchor, false)
+	w.register(w.launch(anchor, false))
 	return host{w, breakage}
 }
 
 // begin starts a call, in a new process if the last one crashed.
 func (h host) begin() *reconciler.Reconciler {
 	if h.runner == nil || h.call.crashed {
-		var err error
-		if h.runner, err = reconciler.New(h.config); err != nil {
-			panic(err) // a mistake in the test
-		}
+		h.runner = h.start(h.config)
 	}
 	h.call = call{}
 	return h.runner
@@ -74,9 +83,6 @@ func (h host) begin() *reconciler.Reconciler {
 func (h host) sweep() []reconciler.Result {
 	results, err := h.begin().Sweep(context.Background())
 	for _, r := range results {
-		if r.DeadNode.Reason == lifecycle.ReasonRateLimited {
-			h.stats.RateLimited++
-		}
 		if r.Err != nil && r.RequeueAfter <= 0 {
 			h.violate("a failed step on %s asks for no other", r.Node)
 		}
@@ -102,13 +108,18 @@ func (h host) stepDeletion(m *machine) {
 		state = lifecycle.InstanceUnknown
 	}
 	h.call.deleting, h.call.toldGone = m, state == lifecycle.InstanceGone
-	d := reconciler.Deletion{Machine: m.Machine, State: m.state, Policy: m.policy, Instance: state,
+	m.wasToldGone = m.wasToldGone || h.call.toldGone
+	d := reconciler.Deletion{Drain: frugal, Machine: m.Machine, State: m.state, Policy: m.policy, Instance: state,
 		Hooks:          lifecycle.Hooks{PreDrain: m.preDrain, PreTerminate: m.preTerminate},
 		DeleteInstance: func(context.Context) (bool, error) { return h.deleteInstance(m) }}
 	if h.breakage.Deletion != nil {
 		h.breakage.Deletion(&d)
 	}
-	result, _ := runner.StepDeletion(context.Background(), d)
+	before := h.scene(m, state)
+	result, err := runner.StepDeletion(context.Background(), d)
+	if !h.faulty && !h.call.crashed && h.breakage.Deletion == nil {
+		before.judge(result, err)
+	}
 	switch {
 	case h.arrive() != nil:
 	case result.Plan.Phase == lifecycle.PhaseDone:
@@ -116,12 +127,15 @@ func (h host) stepDeletion(m *machine) {
 			h.violate("the deletion of %s is done, and its instance exists", m.Name)
 		}
 		h.stats.DeletionsDone++
-		_ = h.written("release machine %s", m.Name)
+		_ = h.written(nil, "release machine %s", m.Name)
 	case result.RequeueAfter <= 0:
 		h.violate("the deletion of %s is not done, and asks for no further step", m.Name)
 	case result.State != m.state:
 		m.state = result.State
-		_ = h.written("machine %s is at %s", m.Name, result.Plan.Phase)
+		_ = h.written(nil, "machine %s is at %s", m.Name, result.Plan.Phase)
+		if result.Plan.Phase == lifecycle.PhaseDeleteNode && h.faulty && h.chance(50) {
+			h.succeed(m.instance)
+		}
 	}
 }
 
@@ -133,23 +147,53 @@ func (h host) deleteInstance(m *machine) (gone bool, err error) {
 	h.judgeInstanceDelete(m)
 	gone, m.deleteCalled = m.deleteCalled, true
 	if gone {
-		m.instance.state = lifecycle.InstanceGone
+		m.instance.state, h.call.removed, h.call.clusterDown = lifecycle.InstanceGone, true, h.faulty && h.chance(60)
 	}
-	return gone, h.written("delete the instance of %s", m.Name)
+	return gone, h.written(nil, "delete the instance of %s", m.Name)
+}
+
+// mend does what is up to the host, the provider and people: every machine and
+// node comes to have a providerID that can be compared, and nothing stays stuck.
+func (h host) mend() {
+	h.matcher = h.matcher || h.spelling >= byRack || slices.ContainsFunc(h.instances, func(in *instance) bool { return in.scheme != "sim" })
+	for _, m := range h.machines {
+		m.ProviderID, m.IDMatcher, m.exists = m.instance.id(h.spelling), h.idMatcher(), m.exists && m == m.instance.machine
+	}
+	for _, n := range h.nodes {
+		n.stuckPods, n.stuckVolumes, n.instance.unanswered = false, false, false
+		if n.Spec.ProviderID == "" {
+			h.edit(n, func(obj *corev1.Node) { obj.Spec.ProviderID = n.instance.id(exactly) })
+		}
+		if m := n.instance.machine; m != nil && m.Deleting {
+			n.instance.kubelet = healthy
+			for _, pod := range h.podsOn(n) {
+				// A person moves the pods that no drain will.
+				if strings.Contains(m.state, "VolumeWait") {
+					h.api.Remove(pod)
+				}
+			}
+			if n.status() == corev1.ConditionFalse && n.instance.state == lifecycle.InstanceStopped {
+				n.instance.state = lifecycle.InstanceRunning // With no node controller, nothing else would give it up.
+			}
+		}
+	}
 }
 
 // settle runs without faults for long enough to finish everything, and judges the end.
 func (h host) settle() error {
 	h.faulty, h.wrongRegion = false, false
-	for _, m := range h.machines {
-		m.ProviderID = m.instance.id
-	}
-	for range 30 {
-		h.advance(deletionWindow / 4)
+	for idle := 0; idle < 8 && h.now().Sub(sim.Epoch) < 48*time.Hour; idle++ {
+		writes := h.stats.Writes
+		h.mend()
+		h.advance(20 * time.Minute)
+		h.mend()
 		h.sweep()
 		h.stepDeletions()
 		for _, m := range h.machines {
 			m.preDrain, m.preTerminate = nil, nil
+		}
+		if h.stats.Writes > writes {
+			idle = 0
 		}
 	}
 	h.crashIn = 0
@@ -157,26 +201,56 @@ func (h host) settle() error {
 	return h.violation
 }
 
+// inspect judges every decision as things stand. A broken subject is left to the
+// checks on its writes, so that these are shown to work.
+func (h host) inspect() {
+	if h.faulty = false; h.breakage.Config != nil {
+		return
+	}
+	crashed := h.call.crashed
+	h.probe()
+	h.call.crashed = crashed
+	for _, m := range h.machines {
+		if m.exists && !m.Deleting {
+			h.probeCreation(m)
+		}
+	}
+}
+
 // Run plays the random history of one seed, and returns its first violation.
 func Run(seed uint64, stats *Stats, breakage Breakage) error {
-	h := newHost(seed, stats, breakage)
-	for i := range 3 + h.rng.IntN(4) {
+	h := newHost(seed, stats, breakage, (*world).drawSettings)
+	for i := range 3 + h.rng.IntN(5) {
 		h.launch(fmt.Sprint("n", i), h.chance(65))
+		if h.chance(40) {
+			h.advance(time.Second)
+		}
 	}
 	h.advance(time.Duration(h.rng.IntN(20)) * time.Minute)
-	h.faulty = true
-	for range 80 {
+	for i := 0; i < 100 && h.violation == nil; i++ {
+		h.faulty = h.chance(65)
 		switch roll := h.rng.IntN(100); {
-		case roll < 22:
+		case roll < 28:
 			h.event()
-		case roll < 45:
-			h.advance(time.Duration(h.rng.IntN(400)) * time.Second)
-		case roll < 60:
+		case roll < 42:
+			h.advance(time.Duration(h.rng.IntN(500)) * time.Second)
+		case roll < 48:
+			// Come to a deadline, or just short of it, and look.
+			if wait := h.due.Sub(h.now()) - pick(h.world, 0, 0, time.Second); wait > 0 && wait <= time.Hour {
+				h.advance(wait)
+			}
+			h.inspect()
+			h.stepDeletions()
+		case roll < 58:
+			h.inspect()
+		case roll < 65:
 			_, _ = h.begin().Step(context.Background(), fmt.Sprint("n", h.rng.IntN(7)))
 		case roll < 75:
 			h.sweep()
-		case roll < 95:
+		case roll < 93:
 			h.stepDeletions()
+		case roll < 96:
+			h.spoil()
 		default:
 			h.wrongRegion = !h.wrongRegion && h.chance(50)
 			h.logf("wrong region: %v", h.wrongRegion)
@@ -192,7 +266,7 @@ func Run(seed uint64, stats *Stats, breakage Breakage) error {
 // the given write of that. It reports whether there were that many.
 func RunCrash(force bool, write int) (crashed bool, err error) {
 	var stats Stats
-	h := newHost(0, &stats, Breakage{})
+	h := newHost(0, &stats, Breakage{}, func(*world) settings { return settings{} })
 	m := h.launch("n0", true).machine
 	h.advance(time.Hour)
 	h.sweep()

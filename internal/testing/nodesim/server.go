@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -13,6 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/drain/drainer"
+	"github.com/drainkit/drainkit/internal/sim/judge"
 	"github.com/drainkit/drainkit/lifecycle"
 )
 
@@ -23,14 +26,18 @@ var (
 
 // call is what has happened within one call to the reconciler.
 type call struct {
-	crashed bool
-	// deleting is the machine of a StepDeletion, and toldGone what it was told of the instance.
-	deleting *machine
-	toldGone bool
+	crashed, clusterDown bool
+	// deleting is the machine of a StepDeletion. toldGone is what it was told of
+	// the instance, and removed what DeleteInstance answered.
+	deleting          *machine
+	toldGone, removed bool
 	// listed is set by a live list of nodes, and mostDown if that showed a mass failure.
 	listed, mostDown bool
-	// sawStopped holds the instances that were stopped when the provider was asked.
-	sawStopped []*instance
+	// asked names the nodes that the provider was asked about, in order.
+	asked []string
+	// sawStopped holds the instances that were stopped when the provider was
+	// asked, and sawSilent those whose Lease was not fresh when it was read.
+	sawStopped, sawSilent []*instance
 }
 
 // arrive precedes each request: the world may move, and the request may fail.
@@ -45,7 +52,7 @@ func (w *world) arrive() error {
 	case w.chance(2):
 		w.advance(0)
 	}
-	if w.chance(6) {
+	if w.chance(5) {
 		w.stats.Errors++
 		return errFault
 	}
@@ -53,7 +60,13 @@ func (w *world) arrive() error {
 }
 
 // written follows each write: the reply may be lost, or the process crash.
-func (w *world) written(format string, args ...any) error {
+func (w *world) written(err error, format string, args ...any) error {
+	if err != nil {
+		if apierrors.IsConflict(err) {
+			w.stats.Conflicts++
+		}
+		return err
+	}
 	w.logf("> "+format, args...)
 	w.stats.Writes++
 	if w.crashIn--; w.crashIn == 0 || w.faulty && w.chance(15) {
@@ -71,104 +84,98 @@ func (w *world) written(format string, args ...any) error {
 func (w *world) cached() view {
 	if w.faulty && len(w.past) > 0 && w.chance(50) {
 		w.stats.StaleReads++
-		return w.past[w.rng.IntN(len(w.past))]
+		return pick(w, w.past...)
 	}
 	return w.current()
 }
 
-func objects[T runtime.Object](list []T) (out []runtime.Object) {
-	for _, obj := range list {
-		out = append(out, obj)
-	}
-	return out
-}
-
 type cache struct{ *world }
 
-func (c cache) Read(_ context.Context, q drain.Query) ([]runtime.Object, error) {
-	if q.Kind == drain.KindNode {
-		return objects(c.cached().nodes), nil
+func (c cache) Read(_ context.Context, q drain.Query) (objects []runtime.Object, err error) {
+	if q.Kind != drain.KindNode {
+		return nil, drainer.ErrNotCached
 	}
-	return nil, nil
+	for _, obj := range c.cached().nodes {
+		objects = append(objects, obj)
+	}
+	return objects, nil
 }
 
+// server puts faults and the oracle in front of the API server.
 type server struct{ *world }
 
-func (s server) Read(_ context.Context, q drain.Query) ([]runtime.Object, error) {
-	if err := s.arrive(); err != nil {
+func (s server) Read(ctx context.Context, q drain.Query) ([]runtime.Object, error) {
+	if s.call.clusterDown {
+		return nil, errFault
+	}
+	if err := s.arrive(); err != nil || !s.api.Stores(string(q.Kind)) {
 		return nil, err
 	}
 	if q == (drain.Query{Kind: drain.KindNode}) {
-		s.call.listed, s.call.mostDown = true, s.most(func(n *node) bool { return !n.ready() })
+		s.call.listed, s.call.mostDown = true, s.most(s.dead.Brake, func(n *node) bool { return !n.ready() })
 	}
-	if q.Kind == drain.KindNode {
-		return objects(s.current().nodes), nil
-	}
-	if n := s.node(q.Node); n != nil && q.Kind == drain.KindPod {
-		return objects(n.pods), nil
-	}
-	return nil, nil
+	return judge.Client{Cluster: s.api}.Read(ctx, q)
 }
 
-// pinned finds a node for a write. A nil version is no precondition.
-func (s server) pinned(name string, version *string) (*node, error) {
+func (s server) NodeLease(_ context.Context, name string) (*coordinationv1.Lease, error) {
+	err := s.arrive()
+	n := s.node(name)
+	if err != nil || n == nil {
+		return nil, err
+	}
+	if !s.leaseFresh(n.instance) {
+		s.call.sawSilent = append(s.call.sawSilent, n.instance)
+	}
+	return s.lease(n.instance), nil
+}
+
+// unchanged returns the node if a write at that version will hit it.
+func (s server) unchanged(name, version string) *node {
+	if n := s.node(name); n != nil && n.ResourceVersion == version {
+		return n
+	}
+	return nil
+}
+
+func (s server) PatchNode(ctx context.Context, old, changed *corev1.Node) (*corev1.Node, error) {
 	if err := s.arrive(); err != nil {
 		return nil, err
 	}
-	n := s.node(name)
-	if n == nil {
-		return nil, apierrors.NewNotFound(corev1.Resource("nodes"), name)
+	if n := s.unchanged(old.Name, old.ResourceVersion); n != nil {
+		s.judgePatch(n, changed)
 	}
-	if version != nil && *version != n.ResourceVersion {
-		s.stats.Conflicts++
-		return nil, apierrors.NewConflict(corev1.Resource("nodes"), name, errors.New("it has changed"))
-	}
-	return n, nil
-}
-
-func (s server) PatchNode(_ context.Context, old, changed *corev1.Node) (*corev1.Node, error) {
-	n, err := s.pinned(old.Name, &old.ResourceVersion)
-	if err != nil {
-		return nil, err
-	}
-	s.judgePatch(n, changed)
-	s.edit(n, changed.DeepCopyInto)
-	return n.Node, s.written("patch %s: finalizers %v, %d taints", n.Name, n.Finalizers, len(n.Spec.Taints))
+	patched, err := judge.Client{Cluster: s.api}.PatchNode(ctx, old, changed)
+	return patched, s.written(err, "patch %s: finalizers %v, %d taints", old.Name, changed.Finalizers, len(changed.Spec.Taints))
 }
 
 func (s server) DeleteNode(_ context.Context, name string, opts metav1.DeleteOptions) error {
-	pins := opts.Preconditions
-	if pins == nil || pins.UID == nil || pins.ResourceVersion == nil {
-		s.violate("%s was deleted without preconditions", name)
-		return errFault
-	}
-	n, err := s.pinned(name, pins.ResourceVersion)
-	if err != nil {
-		return err
-	}
-	s.judgeDelete(n)
-	s.delete(n)
-	return s.written("delete %s", name)
-}
-
-func (s server) Evict(ctx context.Context, e *policyv1.Eviction) error {
-	return s.DeletePod(ctx, e.Namespace, e.Name, metav1.DeleteOptions{})
-}
-
-func (s server) DeletePod(_ context.Context, _, name string, _ metav1.DeleteOptions) error {
 	if err := s.arrive(); err != nil {
 		return err
 	}
-	for _, n := range s.nodes {
-		if i := slices.IndexFunc(n.pods, func(p *corev1.Pod) bool { return p.Name == name }); i >= 0 {
-			s.judgeDrain(n)
-			s.stats.Evictions++
-			n.pods[i] = n.pods[i].DeepCopy()
-			n.pods[i].DeletionTimestamp = &metav1.Time{Time: s.clock.Now()}
-			return s.written("evict %s from %s", name, n.Name)
+	if pins := opts.Preconditions; pins == nil || pins.UID == nil || pins.ResourceVersion == nil {
+		s.violate("%s was deleted without preconditions", name)
+	} else if n := s.unchanged(name, *pins.ResourceVersion); n != nil {
+		s.judgeDelete(n)
+	}
+	return s.written(s.api.Delete("Node", "", name, opts), "delete %s", name)
+}
+
+func (s server) Evict(_ context.Context, e *policyv1.Eviction) error {
+	if err := s.arrive(); err != nil {
+		return err
+	}
+	if pod := s.api.Pods.Get(e.Namespace, e.Name); pod != nil {
+		s.judgeDrain(s.node(pod.Spec.NodeName))
+		if s.stats.Evictions++; s.call.deleting != nil && s.call.deleting.policy.Drain.Skip {
+			s.violate("%s was evicted although the drain is skipped", e.Name)
 		}
 	}
-	return apierrors.NewNotFound(corev1.Resource("pods"), name)
+	return s.written(s.api.Evict(e), "evict %s", e.Name)
+}
+
+func (s server) DeletePod(_ context.Context, _, name string, _ metav1.DeleteOptions) error {
+	s.violate("%s was deleted, and not evicted", name)
+	return errFault
 }
 
 type machineAPI struct{ *world }
@@ -188,37 +195,49 @@ func (a machineAPI) Delete(_ context.Context, target lifecycle.Machine) error {
 		return err
 	}
 	m := a.machines[slices.IndexFunc(a.machines, func(m *machine) bool { return m.UID == target.UID })]
-	if n := a.node(m.NodeName); n == nil || n.instance != m.instance || !n.deleted() {
+	if n := a.node(m.instance.nodeName); n == nil || n.instance != m.instance || !n.deleted() || a.finalizer.KeepMachine {
 		a.violate("machine %s was deleted, and its node was not", m.Name)
 	}
 	if !m.Deleting {
 		a.stats.MachinesDeleted++
 		a.startDeletion(m)
 	}
-	return a.written("delete machine %s", m.Name)
+	return a.written(nil, "delete machine %s", m.Name)
 }
 
 type provider struct{ *world }
 
 func (p provider) State(_ context.Context, n *corev1.Node) (lifecycle.InstanceState, error) {
-	return p.look(p.instances[slices.IndexFunc(p.instances, func(in *instance) bool { return in.id == n.Spec.ProviderID })])
+	p.call.asked = append(p.call.asked, n.Name)
+	return p.look(p.byUID[n.UID].instance)
 }
 
 func (w *world) look(in *instance) (lifecycle.InstanceState, error) {
 	// Only the strict cross-check is proof against the wrong region and errors at once.
-	if !w.wrongRegion || w.strict {
+	if !w.wrongRegion || w.dead.CrossCheck == lifecycle.CrossCheckStrict {
 		if err := w.arrive(); err != nil {
 			return lifecycle.InstanceGone, err // an answer beside an error must be ignored
 		}
 	}
-	if in.state != lifecycle.InstanceGone && (w.wrongRegion || w.clock.Now().Before(in.listedAt)) {
+	state := w.answer(in)
+	if state == lifecycle.InstanceGone && in.state != state {
 		w.stats.FalseGones++
-		return lifecycle.InstanceGone, nil
 	}
-	if in.state == lifecycle.InstanceStopped {
+	if state == lifecycle.InstanceStopped {
 		w.call.sawStopped = append(w.call.sawStopped, in)
 	}
-	return in.state, nil
+	return state, nil
+}
+
+// answer is what the provider says of an instance, when it gets to say anything.
+func (w *world) answer(in *instance) lifecycle.InstanceState {
+	switch {
+	case w.wrongRegion || w.now().Before(in.listedAt):
+		return lifecycle.InstanceGone
+	case in.unanswered:
+		return lifecycle.InstanceUnknown
+	}
+	return in.state
 }
 
 type historyStore struct{ *world }
@@ -233,5 +252,5 @@ func (h historyStore) Save(_ context.Context, old, data []byte) error {
 		return errors.New("the history has changed")
 	}
 	h.history = data
-	return h.written("save history")
+	return h.written(nil, "save history")
 }

@@ -1,6 +1,8 @@
 // Package nodesim is a model of machines, instances and nodes in virtual time. It
-// drives the real lifecycle reconciler, and judges each write by its own state:
-// it knows which instance is under which node, and never matches one to the other.
+// drives the real lifecycle reconciler, and judges it by its own state: it knows
+// which instance is under which node, and never matches one to the other.
+//
+// Its API server is that of package sim, whose controllers do not run here.
 package nodesim
 
 import (
@@ -10,37 +12,29 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	clocktesting "k8s.io/utils/clock/testing"
+	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/drainkit/drainkit/internal/sim"
 	"github.com/drainkit/drainkit/lifecycle"
 	"github.com/drainkit/drainkit/lifecycle/reconciler"
 )
 
-// The model's rules. They are spelled out here so that a changed default is noticed.
-const (
-	ours, theirs   = "drainkit.io/node", "example.com/theirs"
-	keep           = "drainkit.io/keep"
-	shutdown       = "node.cloudprovider.kubernetes.io/shutdown"
-	controlPlane   = "node-role.kubernetes.io/control-plane"
-	minAge         = 10 * time.Minute
-	minNotReady    = 5 * time.Minute
-	maxDeletions   = 2
-	deletionWindow = time.Hour
-	// listingLag is how long the provider may call a new instance gone.
-	listingLag = 9 * time.Minute
-	// anchor is a node that is always Ready.
-	anchor = "anchor"
-)
-
 type instance struct {
-	id, nodeName string
-	state        lifecycle.InstanceState
-	listedAt     time.Time
-	// cutOff is a running instance whose kubelet cannot report.
-	cutOff, registered bool
-	machine            *machine
+	// number is in its providerID, and a later instance may have the same.
+	number                 int
+	nodeName, scheme       string
+	region, zone           string
+	state                  lifecycle.InstanceState // unknown until it is created
+	created, listedAt      time.Time
+	failure                string
+	unanswered, registered bool
+	machine                *machine
+
+	kubelet kubelet
+	// skew is the error of the kubelet's clock. renewed is when it last renewed its Lease.
+	skew    time.Duration
+	renewed time.Time
 }
 
 type machine struct {
@@ -49,26 +43,38 @@ type machine struct {
 	exists   bool
 	policy   lifecycle.DeletionPolicy
 	// state is what the host has stored of the deletion.
-	state                  string
-	preDrain, preTerminate []string
-	deleteCalled           bool
+	state                     string
+	preDrain, preTerminate    []string
+	deleteCalled, wasToldGone bool
 }
 
 type node struct {
 	*corev1.Node
 	instance *instance
-	pods     []*corev1.Pod
-	// wasOurs and wasDown stay set.
+	// posted is when the kubelet last wrote its status, and silent when the node controller gave up on it.
+	posted, silent time.Time
+	// stuck pods do not stop, and stuck volumes do not detach.
+	stuckPods, stuckVolumes bool
+	// wasOurs and wasDown stay set. A node that joins a deletion late counts as having been down.
 	wasOurs, wasDown bool
 }
 
-func (n *node) ready() bool     { return n.Status.Conditions[0].Status == corev1.ConditionTrue }
-func (n *node) deleted() bool   { return n.DeletionTimestamp != nil }
-func (n *node) held() bool      { return slices.Contains(n.Finalizers, ours) }
-func (n *node) kept() bool      { return n.Annotations[keep] != "" }
-func (n *node) protected() bool { return n.kept() || n.Labels[controlPlane] != "" }
-func (n *node) gone() bool      { return n.instance.state == lifecycle.InstanceGone }
-func (n *node) orphan() bool    { return n.instance.machine != nil && !n.instance.machine.exists }
+func (n *node) status() corev1.ConditionStatus { return n.Status.Conditions[0].Status }
+func (n *node) ready() bool                    { return n.status() == corev1.ConditionTrue }
+func (n *node) deleted() bool                  { return n.DeletionTimestamp != nil }
+func (n *node) held() bool                     { return slices.Contains(n.Finalizers, ours) }
+func (n *node) gone() bool                     { return n.instance.state == lifecycle.InstanceGone }
+func (n *node) kept() bool                     { return n.Annotations[keep] == "true" }
+
+func (n *node) controlPlane() bool {
+	return slices.ContainsFunc(roles, func(role string) bool { return n.Labels[role] != "" })
+}
+
+func (n *node) tainted(key string) bool {
+	return slices.ContainsFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key == key })
+}
+
+var roles = []string{"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master", "node-role.kubernetes.io/controlplane", "node-role.kubernetes.io/etcd"}
 
 // view is a past state, as a cache may show it.
 type view struct {
@@ -77,8 +83,9 @@ type view struct {
 }
 
 type world struct {
+	settings
+	api    *sim.Cluster
 	rng    *rand.Rand
-	clock  *clocktesting.FakeClock
 	stats  *Stats
 	config reconciler.Config
 	runner *reconciler.Reconciler
@@ -87,11 +94,15 @@ type world struct {
 	instances []*instance
 	machines  []*machine
 	nodes     []*node
-	history   []byte
-	past      []view
+	// byUID also holds the nodes that are gone.
+	byUID   map[types.UID]*node
+	history []byte
+	past    []view
+	// due is a deadline that the oracle last came across.
+	due time.Time
 
 	// faulty turns on errors, crashes, stale caches and events between calls.
-	faulty, wrongRegion, strict bool
+	faulty, wrongRegion bool
 	// crashIn, if positive, counts down the writes to a crash.
 	crashIn int
 	call    call
@@ -102,42 +113,61 @@ type world struct {
 }
 
 func (w *world) chance(percent int) bool { return w.rng.IntN(100) < percent }
+func (w *world) now() time.Time          { return w.api.Now }
 
-func (w *world) next(prefix string) string {
+func (w *world) next() int {
 	w.serial++
-	return fmt.Sprint(prefix, w.serial)
+	return w.serial
 }
 
 func (w *world) logf(format string, args ...any) {
-	w.log = append(w.log, w.clock.Now().Format("15:04:05 ")+fmt.Sprintf(format, args...))
+	w.log = append(w.log, w.now().Format("15:04:05 ")+fmt.Sprintf(format, args...))
 }
 
 func (w *world) node(name string) *node {
-	if i := slices.IndexFunc(w.nodes, func(n *node) bool { return n.Name == name }); i >= 0 {
-		return w.nodes[i]
+	if obj := w.api.Nodes.Get("", name); obj != nil {
+		return w.byUID[obj.UID]
 	}
 	return nil
 }
 
-// edit gives the node a new version, and removes it once nothing holds it.
-func (w *world) edit(n *node, change func(*corev1.Node)) {
-	n.Node = n.DeepCopy()
-	change(n.Node)
-	n.ResourceVersion = w.next("")
+func (w *world) orphan(n *node) bool {
+	return n.instance.machine != nil && !slices.ContainsFunc(w.machines, func(m *machine) bool { return m.exists && m.instance == n.instance })
+}
+
+func (w *world) protected(n *node) bool {
+	return n.kept() || n.controlPlane() && !w.dead.IncludeControlPlane
+}
+
+func (w *world) unmanaged(n *node) bool {
+	return w.finalizer.UnmanagedAnnotation != "" && n.Annotations[unmanaged] != ""
+}
+
+// follow keeps the model's nodes in step with the API server's.
+func (w *world) follow(kind watch.EventType, _, obj sim.Object) {
+	changed, isNode := obj.(*corev1.Node)
+	if !isNode {
+		return
+	}
+	n := w.byUID[changed.UID]
+	n.Node = changed
 	n.wasOurs, n.wasDown = n.wasOurs || n.held(), n.wasDown || !n.ready()
-	if n.deleted() && len(n.Finalizers) == 0 {
+	if kind == watch.Deleted {
 		w.nodes = slices.DeleteFunc(w.nodes, func(other *node) bool { return other == n })
+		for _, pod := range w.podsOn(n) {
+			w.api.Remove(pod)
+		}
 	}
 }
 
-func (w *world) delete(n *node) {
-	w.edit(n, func(obj *corev1.Node) { obj.DeletionTimestamp = &metav1.Time{Time: w.clock.Now()} })
+func (w *world) edit(n *node, change func(*corev1.Node)) {
+	changed := n.DeepCopy()
+	change(changed)
+	w.api.Put(changed)
 }
 
-func (w *world) current() (v view) {
-	for _, n := range w.nodes {
-		v.nodes = append(v.nodes, n.Node)
-	}
+func (w *world) current() view {
+	v := view{nodes: w.api.Nodes}
 	for _, m := range w.machines {
 		if m.exists {
 			v.machines = append(v.machines, m.Machine)
@@ -148,66 +178,40 @@ func (w *world) current() (v view) {
 
 // launch starts an instance. Its machine learns the providerID only when it registers.
 func (w *world) launch(name string, managed bool) *instance {
-	in := &instance{id: w.next("sim://"), nodeName: name, state: lifecycle.InstanceRunning}
+	in := &instance{number: w.next(), nodeName: name, scheme: "sim", state: lifecycle.InstanceRunning, created: w.now(),
+		region: pick(w, "eu", "eu", "eu", "us"), zone: pick(w, "a", "a", "b"), skew: pick(w, 0, 0, -9*time.Hour, 9*time.Hour)}
+	if w.noServerTimes {
+		in.skew = max(0, in.skew) // Nothing could tell a slow clock from silence.
+	}
 	w.instances = append(w.instances, in)
 	if managed {
-		id := w.next("m")
-		in.machine = &machine{instance: in, exists: true,
-			Machine: lifecycle.Machine{Name: id, UID: types.UID(id), NodeName: name, Created: w.clock.Now()}}
-		w.machines = append(w.machines, in.machine)
+		in.machine = w.addMachine(&machine{instance: in, Machine: lifecycle.Machine{NodeName: name, Created: w.now(), IDMatcher: w.idMatcher()}})
+	} else if w.chance(25) {
+		in.scheme = "other"
 	}
-	w.logf("launch %s as %s, managed: %v", in.id, name, managed)
+	w.logf("launch %d as %s, managed: %v", in.number, name, managed)
 	return in
 }
 
-func (w *world) register(in *instance) {
-	now := metav1.NewTime(w.clock.Now())
-	n := &node{instance: in, Node: &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: in.nodeName, UID: types.UID(w.next("u")), CreationTimestamp: now, ResourceVersion: w.next("")},
-		Spec:       corev1.NodeSpec{ProviderID: in.id},
-		Status: corev1.NodeStatus{
-			Conditions:      []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastTransitionTime: now}},
-			VolumesAttached: []corev1.AttachedVolume{{Name: "kubernetes.io/csi/sim^disk"}},
-		},
-	}}
-	for range 2 {
-		id, controller := w.next("pod"), true
-		n.pods = append(n.pods, &corev1.Pod{
-			ObjectMeta: metav1.ObjectMeta{Namespace: "app", Name: id, UID: types.UID(id),
-				OwnerReferences: []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: "web", UID: "web", Controller: &controller}}},
-			Spec: corev1.PodSpec{NodeName: n.Name}, Status: corev1.PodStatus{Phase: corev1.PodRunning},
-		})
-	}
-	in.registered = true
-	if in.machine != nil {
-		in.machine.ProviderID = in.id
-	}
-	w.nodes = append(w.nodes, n)
-	w.logf("%s registers as %s", in.id, n.Name)
+func (w *world) addMachine(m *machine) *machine {
+	m.Name = fmt.Sprint("m", w.next())
+	m.Namespace, m.UID, m.exists = pick(w, "", "fleet"), types.UID(m.Name), true
+	w.machines = append(w.machines, m)
+	return m
 }
 
-// advance lets time pass, and kubelets and the node controller do their work.
-func (w *world) advance(d time.Duration) {
-	for _, in := range w.instances {
-		if !in.registered && in.state == lifecycle.InstanceRunning && w.node(in.nodeName) == nil {
-			w.register(in)
-		}
+func (w *world) idMatcher() lifecycle.IDMatcher {
+	switch {
+	case !w.matcher:
+		return nil
+	case w.spelling >= byRack:
+		return sameNumber{}
 	}
-	for _, n := range slices.Clone(w.nodes) {
-		alive := n.instance.state == lifecycle.InstanceRunning && !n.instance.cutOff
-		if alive != n.ready() {
-			status := map[bool]corev1.ConditionStatus{true: corev1.ConditionTrue, false: corev1.ConditionUnknown}[alive]
-			w.edit(n, func(obj *corev1.Node) {
-				obj.Status.Conditions[0].Status, obj.Status.Conditions[0].LastTransitionTime.Time = status, w.clock.Now()
-			})
-		}
-		if !alive {
-			continue
-		}
-		if len(n.pods) == 0 && len(n.Status.VolumesAttached) > 0 {
-			w.edit(n, func(obj *corev1.Node) { obj.Status.VolumesAttached = nil })
-		}
-		n.pods = slices.DeleteFunc(n.pods, func(p *corev1.Pod) bool { return p.DeletionTimestamp != nil })
-	}
-	w.clock.Step(d)
+	return lifecycle.LastSegment{}
+}
+
+func (in *instance) id(s spelling) string {
+	return fmt.Sprint(map[spelling]string{
+		exactly: in.scheme + ":///eu-a/i-", byRegion: "sim:///eu/I-", byRack: "metal:///rack/slot-", bySerial: "sim://serial-",
+	}[s], in.number)
 }

@@ -28,13 +28,14 @@ var (
 	ErrLate     = errors.New("pod outlived a good Step after its deadline")
 	ErrNoWake   = errors.New("no wake-up in time")
 	ErrEvents   = errors.New("events misstate a deadline")
+	ErrPlan     = errors.New("the planner departs from its rules")
 )
 
 // Stats counts what histories contained, to show that the checks had work to do.
 type Stats struct {
 	Steps, GoodSteps, Restarts, StaleReads, Faults, LostReplies, Races int
 	Removed, RemovedAfterCountdown, ReplacementsSpared                 int
-	Moved, Cancelled                                                   int
+	StatesSpoilt, ClocksKeptInAFlap, Moved, Cancelled                  int
 }
 
 // Run plays the history for seed and adds to stats. If configure is not nil, it
@@ -45,6 +46,12 @@ func Run(seed uint64, stats *Stats, configure func(*evictor.Config)) error {
 	r.restart()
 	for i := 0; i < movesPerHistory && w.violation == nil; i++ {
 		switch n := w.rand.IntN(100); {
+		case n < 3:
+			for range 4 {
+				r.step(true)
+				w.advance(pick(w, time.Second, 4*time.Second, 2*time.Minute))
+				w.flap(false)
+			}
 		case n < 35:
 			w.mutate()
 		case n < 50:
@@ -58,6 +65,9 @@ func Run(seed uint64, stats *Stats, configure func(*evictor.Config)) error {
 			r.restart()
 		default:
 			r.step(n >= 85)
+		}
+		if w.oneIn(4) {
+			w.probe()
 		}
 	}
 	if w.violation != nil {
@@ -121,25 +131,30 @@ func (r *run) step(good bool) {
 		r.stats.GoodSteps++
 		r.cache.sync()
 	}
-	start := r.now
+	start := r.Now()
+	swapped := r.oracle.swapped != 0
+	r.oracle.stepBegins(good, r.api.Pods, start)
+	if at, on := r.oracle.notAfter[outage]; on && swapped && at != never {
+		r.stats.ClocksKeptInAFlap++
+	}
 	result, err := r.evictor.Step(context.Background(), nodeName)
 	r.requeueAfter = result.RequeueAfter
 	if err != nil && (good || result.RequeueAfter <= 0) {
 		r.violate(ErrNoWake, "Step failed with RequeueAfter %v: %v", result.RequeueAfter, err)
 	}
 	if good {
-		r.oracle.goodStepEnded(r.now)
+		r.oracle.goodStepEnded(r.Now())
 		r.checkGoodStep(start)
 	}
 }
 
 func (r *run) checkGoodStep(start time.Time) {
-	for _, pod := range r.pods {
+	for _, pod := range r.api.Pods {
 		if pod.DeletionTimestamp != nil {
 			continue
 		}
-		first := r.oracle.deadline(pod, r.node, r.oracle.notBefore)
-		last := r.oracle.deadline(pod, r.node, r.oracle.notAfter)
+		first := r.oracle.deadline(pod, r.node(), r.oracle.notBefore, r.Now())
+		last := r.oracle.deadline(pod, r.node(), r.oracle.notAfter, r.Now())
 		at, announced := r.announced[pod.UID]
 		switch {
 		case last <= instantOf(start):
@@ -150,7 +165,7 @@ func (r *run) checkGoodStep(start time.Time) {
 			}
 		case !announced || instantOf(at) < first || instantOf(at) > last:
 			r.violate(ErrEvents, "%s is announced for %v", pod.UID, at)
-		case r.requeueAfter <= 0 || instantOf(r.now.Add(r.requeueAfter)) > max(last, instantOf(r.now)+1):
+		case r.requeueAfter <= 0 || instantOf(r.Now().Add(r.requeueAfter)) > max(last, instantOf(r.Now())+1):
 			r.violate(ErrNoWake, "%s, RequeueAfter %v", pod.UID, r.requeueAfter)
 		}
 	}

@@ -1,6 +1,7 @@
 package taintsim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -12,6 +13,8 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/drainkit/drainkit/internal/sim/judge"
 )
 
 // server is the evictor's Client. It checks safety at each write.
@@ -47,9 +50,9 @@ func (s *server) call(name string, write bool, do func() error) error {
 
 func (s *server) Node(context.Context, string) (node *corev1.Node, err error) {
 	err = s.call("get node", false, func() error {
-		s.oracle.nodeReadLive(s.node)
-		s.liveNode, s.liveStarts = s.node, maps.Clone(s.oracle.notBefore)
-		node = s.node.DeepCopy()
+		s.oracle.nodeReadLive(s.node(), s.Now())
+		s.liveNode, s.liveStarts = s.node(), maps.Clone(s.oracle.notBefore)
+		node = s.node().DeepCopy()
 		return nil
 	})
 	return node, err
@@ -57,97 +60,79 @@ func (s *server) Node(context.Context, string) (node *corev1.Node, err error) {
 
 func (s *server) PodsOn(context.Context, string) (pods []*corev1.Pod, err error) {
 	err = s.call("list pods", false, func() error {
-		s.livePods, pods = s.pods, copyPods(s.pods)
+		s.livePods, pods = s.api.Pods, copyPods(s.api.Pods)
 		return nil
 	})
 	return pods, err
 }
 
-func (s *server) PatchNode(_ context.Context, old, changed *corev1.Node) (node *corev1.Node, err error) {
+func (s *server) PatchNode(ctx context.Context, old, changed *corev1.Node) (node *corev1.Node, err error) {
 	err = s.call("patch node", true, func() error {
 		if old.ResourceVersion == "" {
 			s.violate(ErrUnpinned, "node")
 		}
-		if old.ResourceVersion != s.node.ResourceVersion {
-			return apierrors.NewConflict(corev1.Resource("nodes"), nodeName, errors.New("changed"))
+		if node, err = (judge.Client{Cluster: s.api}).PatchNode(ctx, old, changed.DeepCopy()); err == nil {
+			s.oracle.stateWritten()
 		}
-		s.setNode(changed.DeepCopy())
-		s.oracle.stateWritten()
-		node = s.node.DeepCopy()
-		return nil
+		return err
 	})
-	return node, err
+	return node.DeepCopy(), err
 }
 
 func (s *server) SetPodCondition(_ context.Context, pod *corev1.Pod, condition corev1.PodCondition) error {
 	return s.call("mark "+string(pod.UID), true, func() error {
-		current, err := s.target(pod.Name, metav1.NewUIDPreconditions(string(pod.UID)))
-		if err == nil {
-			current.Status.Conditions = append(current.Status.Conditions, condition)
-			s.setPod(pod.Name, current)
-		}
-		return err
+		marked := cmp.Or(s.target(pod.Namespace, pod.Name, metav1.NewUIDPreconditions(string(pod.UID))), pod).DeepCopy()
+		marked.Status.Conditions = append(marked.Status.Conditions, condition)
+		return s.api.Update(marked)
 	})
 }
 
-func (s *server) DeletePod(_ context.Context, _, name string, opts metav1.DeleteOptions) error {
+func (s *server) DeletePod(_ context.Context, namespace, name string, opts metav1.DeleteOptions) error {
 	return s.call("delete "+name, true, func() error {
-		pod, err := s.target(name, opts.Preconditions)
-		if err != nil {
-			return err
-		}
-		if !slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == "DisruptionTarget" }) {
+		pod := s.target(namespace, name, opts.Preconditions)
+		if pod != nil && !slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == "DisruptionTarget" }) {
 			s.violate(ErrUnmarked, "%s", pod.UID)
 		}
-		s.remove(pod)
-		return nil
+		return s.removed(pod, s.api.Delete("Pod", namespace, name, opts))
 	})
 }
 
 func (s *server) Evict(_ context.Context, e *policyv1.Eviction) error {
 	return s.call("evict "+e.Name, true, func() error {
-		pod, err := s.target(e.Name, e.DeleteOptions.Preconditions)
-		if err != nil {
-			return err
-		}
+		pod := s.target(e.Namespace, e.Name, e.DeleteOptions.Preconditions)
 		if s.faulty && s.oneIn(4) {
 			return apierrors.NewTooManyRequests("budget", 0)
 		}
-		s.remove(pod)
-		return nil
+		return s.removed(pod, s.api.Evict(e))
 	})
 }
 
-// target returns a copy of the pod that a write would hit, and judges the write.
-func (s *server) target(name string, pinned *metav1.Preconditions) (*corev1.Pod, error) {
-	pod, read := find(s.pods, name), find(s.livePods, name)
+// target judges a write, and returns the pod that it will hit, if any.
+func (s *server) target(namespace, name string, pinned *metav1.Preconditions) *corev1.Pod {
+	pod, read := s.api.Pods.Get(namespace, name), s.livePods.Get(namespace, name)
 	switch {
 	case pod == nil:
-		return nil, apierrors.NewNotFound(corev1.Resource("pods"), name)
 	case pinned == nil || pinned.UID == nil:
 		s.violate(ErrUnpinned, "%s", pod.UID)
 	case *pinned.UID != pod.UID:
 		s.stats.ReplacementsSpared++
-		return nil, apierrors.NewConflict(corev1.Resource("pods"), name, errors.New("another UID"))
+		return nil
 	case s.liveNode == nil || read == nil || read.UID != pod.UID:
 		s.violate(ErrNotLive, "%s", pod.UID)
-	case s.oracle.deadline(read, s.liveNode, s.liveStarts) > instantOf(s.now):
+	case s.oracle.deadline(read, s.liveNode, s.liveStarts, s.Now()) > instantOf(s.Now()):
 		s.violate(ErrEarly, "%s", pod.UID)
 	}
-	return pod.DeepCopy(), nil
+	return pod
 }
 
-func (s *server) remove(pod *corev1.Pod) {
-	s.stats.Removed++
-	if s.violation == nil && s.oracle.deadline(find(s.livePods, pod.Name), s.liveNode, s.liveStarts) != always {
-		s.stats.RemovedAfterCountdown++
+func (s *server) removed(pod *corev1.Pod, err error) error {
+	if err == nil && s.violation == nil {
+		s.stats.Removed++
+		if s.oracle.deadline(s.livePods.Get(pod.Namespace, pod.Name), s.liveNode, s.liveStarts, s.Now()) != always {
+			s.stats.RemovedAfterCountdown++
+		}
 	}
-	if s.oneIn(2) {
-		s.setPod(pod.Name, nil)
-		return
-	}
-	pod.DeletionTimestamp = &metav1.Time{Time: s.now}
-	s.setPod(pod.Name, pod)
+	return err
 }
 
 // cache holds every version that a watch has yet to pass; the first is what it

@@ -6,25 +6,31 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/utils/clock"
 	"k8s.io/utils/ptr"
+
+	"github.com/drainkit/drainkit/internal/sim"
+	"github.com/drainkit/drainkit/internal/sim/judge"
+	"github.com/drainkit/drainkit/taints"
 )
 
 const nodeName = "node"
 
-// world is the true state. Objects in it are replaced, never changed, so that
-// caches and past reads can share them.
+// world is the true state. Its API server is that of package sim, whose
+// controllers do not run here.
 type world struct {
+	clock.PassiveClock
+	api    *sim.Cluster
 	rand   *rand.Rand
 	stats  *Stats
-	now    time.Time
-	serial int
-	node   *corev1.Node
-	pods   []*corev1.Pod
+	probed taints.Plan
 	cache  cache
 	oracle oracle
 
@@ -32,32 +38,33 @@ type world struct {
 	faulty     bool
 	liveNode   *corev1.Node
 	liveStarts starts
-	livePods   []*corev1.Pod
+	livePods   sim.Table[*corev1.Pod]
 
 	transcript []string
 	violation  error
 }
 
 func newWorld(r *rand.Rand, stats *Stats) *world {
-	w := &world{rand: r, stats: stats, now: time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)}
+	w := &world{api: sim.New(), rand: r, stats: stats}
+	w.PassiveClock, w.api.OnChange = judge.Clock(w.api), w.follow
 	w.oracle.comparisons = w.oneIn(2)
 	w.oracle.nodeCreated()
-	w.setNode(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: nodeName, UID: w.uid(nodeName)}})
+	w.api.Put(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: nodeName}})
 	for _, name := range podNames {
 		w.createPod(name)
 	}
 	return w
 }
 
-func (w *world) Now() time.Time                  { return w.now }
-func (w *world) Since(t time.Time) time.Duration { return w.now.Sub(t) }
-func (w *world) advance(d time.Duration)         { w.now = w.now.Add(d) }
+func (w *world) Since(t time.Time) time.Duration { return w.Now().Sub(t) }
+func (w *world) advance(d time.Duration)         { w.api.Now = w.Now().Add(d) }
+func (w *world) node() *corev1.Node              { return w.api.Nodes[0] }
 func (w *world) oneIn(n int) bool                { return w.rand.IntN(n) == 0 }
 
 func pick[T any](w *world, from ...T) T { return from[w.rand.IntN(len(from))] }
 
 func (w *world) logf(format string, args ...any) {
-	w.transcript = append(w.transcript, w.now.Format("15:04:05.000 ")+fmt.Sprintf(format, args...))
+	w.transcript = append(w.transcript, w.Now().Format("15:04:05.000 ")+fmt.Sprintf(format, args...))
 }
 
 func (w *world) violate(kind error, format string, args ...any) {
@@ -66,108 +73,136 @@ func (w *world) violate(kind error, format string, args ...any) {
 	}
 }
 
-func (w *world) uid(name string) types.UID {
-	w.serial++
-	return types.UID(name + "-" + strconv.Itoa(w.serial))
-}
-
-func (w *world) setNode(node *corev1.Node) {
-	w.serial++
-	node.ResourceVersion = strconv.Itoa(w.serial)
-	w.node = node
-	w.cache.nodes = append(w.cache.nodes, node)
-	w.oracle.nodeChanged(node, w.now)
-}
-
-// setPod replaces the pod of that name, or with nil removes it.
-func (w *world) setPod(name string, pod *corev1.Pod) {
-	w.pods = slices.DeleteFunc(slices.Clone(w.pods), func(p *corev1.Pod) bool { return p.Name == name })
-	if pod != nil {
-		w.pods = append(w.pods, pod)
+// follow hands each write to the cache's watches and to the oracle.
+func (w *world) follow(_ watch.EventType, _, obj sim.Object) {
+	if node, ok := obj.(*corev1.Node); ok {
+		w.cache.nodes = append(w.cache.nodes, node)
+		w.oracle.nodeChanged(node, w.Now())
+	} else {
+		w.cache.pods = append(w.cache.pods, w.api.Pods)
 	}
-	w.cache.pods = append(w.cache.pods, w.pods)
 }
 
-func find(pods []*corev1.Pod, name string) *corev1.Pod {
-	for _, p := range pods {
-		if p.Name == name {
-			return p
-		}
-	}
-	return nil
-}
-
-var podNames = []string{"p", "q", "r", "s"}
+var podNames = []types.NamespacedName{{Namespace: "ns", Name: "p"}, {Namespace: "ns", Name: "q"}, {Namespace: "ns", Name: "r"}, {Namespace: "other", Name: "p"}}
 
 // mutate makes one change that a person or another controller might.
 func (w *world) mutate() {
 	w.advance(time.Millisecond)
 	name := pick(w, podNames...)
-	pod := find(w.pods, name)
+	pod := w.api.Pods.Get(name.Namespace, name.Name)
 	switch n := w.rand.IntN(100); {
+	case n < 33:
+		taint, add := w.taint(), w.oneIn(2)
+		w.logf("taint %s, timeAdded %v: %t", taint.ToString(), taint.TimeAdded, add)
+		if w.oneIn(2) {
+			// It goes and returns in one write.
+			w.setTaints(w.edited(w.edited(w.node().Spec.Taints, taint, false), taint, add))
+		} else {
+			w.setTaints(w.edited(w.node().Spec.Taints, taint, add))
+		}
 	case n < 45:
-		w.changeTaints()
+		w.flap(w.oneIn(3))
 	case n < 47:
 		// As from a backup: the annotations come along.
-		node := w.node.DeepCopy()
-		node.UID = w.uid(nodeName)
 		w.logf("node is replaced")
 		w.oracle.nodeCreated()
-		w.setNode(node)
+		sim.Edit(w.api, w.node(), func(node *corev1.Node) { node.UID = "" })
+	case n < 49:
+		w.spoil()
 	case n < 75 || pod == nil || pod.DeletionTimestamp != nil:
 		w.createPod(name)
 	case n < 95:
-		pod = pod.DeepCopy()
-		pod.Spec.Tolerations = w.tolerations()
-		w.logf("%s now tolerates %s", pod.UID, describe(pod.Spec.Tolerations))
-		w.setPod(name, pod)
+		tolerations := w.tolerations()
+		w.logf("%s now tolerates %s", pod.UID, describe(tolerations))
+		sim.Edit(w.api, pod, func(pod *corev1.Pod) { pod.Spec.Tolerations = tolerations })
 	default:
 		w.logf("%s is gone", pod.UID)
-		w.setPod(name, nil)
+		w.api.Remove(pod)
 	}
 }
 
-func (w *world) changeTaints() {
+func (w *world) setTaints(list []corev1.Taint) {
+	sim.Edit(w.api, w.node(), func(node *corev1.Node) { node.Spec.Taints = list })
+}
+
+// farAhead is the error of a clock that is set wrong.
+const farAhead = 50 * 365 * 24 * time.Hour
+
+func (w *world) taint() corev1.Taint {
 	taint := corev1.Taint{
 		Key:    pick(w, "a", "b", "c"),
-		Value:  pick(w, "", "", "", "5", "20"),
+		Value:  pick(w, "", "", "", "5", "20", "010"),
 		Effect: pick[corev1.TaintEffect](w, "NoExecute", "NoExecute", "NoExecute", "NoExecute", "NoSchedule"),
 	}
 	if w.oneIn(3) {
-		taint.TimeAdded = &metav1.Time{Time: w.now.Add(pick(w, 0, 0, -time.Minute, 3*time.Second))}
+		taint.TimeAdded = &metav1.Time{Time: w.Now().Add(pick(w, 0, 0, -time.Minute, 3*time.Second, farAhead))}
 	}
-	node := w.node.DeepCopy()
-	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool {
-		return t.Key == taint.Key && t.Effect == taint.Effect
-	})
-	if w.oneIn(2) {
-		w.logf("taint %s:%s is removed", taint.Key, taint.Effect)
-	} else {
-		w.logf("taint %s is set, timeAdded %v", taint.ToString(), taint.TimeAdded)
-		node.Spec.Taints = append(node.Spec.Taints, taint)
-	}
-	w.setNode(node)
+	return taint
 }
 
-func (w *world) createPod(name string) {
+// flap is the node controller's work on a node that fails, fails in the other way, or recovers.
+// It adds one taint before it removes the other, and may stop in between.
+func (w *world) flap(recovers bool) {
+	old := w.node().Spec.Taints
+	list, taint := slices.DeleteFunc(slices.Clone(old), isOutage), corev1.Taint{Key: pick(w, notReady, unreachable), Effect: "NoExecute"}
+	swap := len(old) == len(list)+1
+	if swap {
+		last := old[slices.IndexFunc(old, isOutage)]
+		taint.Key = map[string]string{notReady: unreachable, unreachable: notReady}[last.Key]
+		if !recovers && w.oneIn(6) {
+			list, swap = append(list, last), false
+		}
+	}
+	if !w.oneIn(6) {
+		taint.TimeAdded = &metav1.Time{Time: w.Now()}
+	}
+	if !recovers {
+		list = append(list, taint)
+	}
+	w.logf("the node flaps to %v", list)
+	w.setTaints(list)
+	w.oracle.outageChanged(swap && !recovers, w.Now())
+}
+
+// spoil damages the stored state, or dates it by a wrong clock.
+func (w *world) spoil() {
+	text := w.node().Annotations[stateAnnotation]
+	text = pick(w, text[:len(text)/2], "{}", `{"version":1,"firstSeen":7}`, `{"version":1,"firstSeen":[{"key":"a"}]}`,
+		strings.ReplaceAll(text, `"203`, `"209`), strings.ReplaceAll(text, `"203`, `"209`))
+	w.logf("the state is %s", text)
+	w.stats.StatesSpoilt++
+	w.oracle.stateSpoilt()
+	sim.Edit(w.api, w.node(), func(node *corev1.Node) { node.Annotations = map[string]string{stateAnnotation: text} })
+}
+
+func (w *world) createPod(name types.NamespacedName) {
 	pod := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: name, UID: w.uid(name), CreationTimestamp: metav1.NewTime(w.now)},
-		Spec:       corev1.PodSpec{NodeName: nodeName, Tolerations: w.tolerations()},
+		ObjectMeta: metav1.ObjectMeta{Namespace: name.Namespace, Name: name.Name},
+		Spec:       corev1.PodSpec{NodeName: nodeName, Tolerations: w.tolerations(), TerminationGracePeriodSeconds: ptr.To(pick[int64](w, 0, 30))},
 	}
-	if w.oneIn(2) {
-		pod.CreationTimestamp = metav1.NewTime(w.now.Add(-time.Hour))
-		pod.Status.Conditions = []corev1.PodCondition{{Type: "PodScheduled", Status: "True", LastTransitionTime: metav1.NewTime(w.now)}}
+	condition := corev1.PodCondition{Type: "PodScheduled", Status: "True", LastTransitionTime: metav1.NewTime(w.Now())}
+	if pod.CreationTimestamp = condition.LastTransitionTime; w.oneIn(2) {
+		pod.CreationTimestamp = metav1.NewTime(w.Now().Add(-time.Hour))
+		switch w.rand.IntN(10) {
+		case 0:
+			condition.Type = "Ready"
+		case 1:
+			condition.Status = "False"
+		case 2:
+			condition.LastTransitionTime = metav1.NewTime(w.Now().Add(pick(w, farAhead, -2*time.Hour)))
+		}
+		pod.Status.Conditions = []corev1.PodCondition{condition}
 	}
+	w.api.Put(pod)
 	w.logf("%s is bound, and tolerates %s", pod.UID, describe(pod.Spec.Tolerations))
-	w.setPod(name, pod)
 }
 
 func (w *world) tolerations() []corev1.Toleration {
 	var list []corev1.Toleration
 	for range w.rand.IntN(4) {
 		list = append(list, corev1.Toleration{
-			Key:      pick(w, "a", "b", "c"),
-			Operator: pick[corev1.TolerationOperator](w, "Exists", "Exists", "Exists", "Equal", "", "Lt", "Gt"),
+			Key:      pick(w, "a", "b", "c", "a", "b", "c", notReady, unreachable),
+			Operator: pick[corev1.TolerationOperator](w, "Exists", "Exists", "Exists", "Equal", "", "Lt", "Gt", "Lt", "Gt", "Near"),
 			Value:    pick(w, "", "5", "10", "010"),
 			Effect:   pick[corev1.TaintEffect](w, "", "NoExecute", "NoExecute", "NoSchedule"),
 		})
@@ -178,7 +213,7 @@ func (w *world) tolerations() []corev1.Toleration {
 	}
 	for i := range list {
 		if !w.oneIn(4) {
-			list[i].TolerationSeconds = ptr.To(pick[int64](w, -1, 0, 3, 10, 10, 10, 300, 300, 300, 3600, 3600, 18446744074, math.MaxInt64))
+			list[i].TolerationSeconds = ptr.To(pick[int64](w, -1, 0, 1, 3, 10, 10, 10, 300, 300, 300, 3600, 3600, 18446744074, math.MaxInt64))
 		}
 	}
 	return list
