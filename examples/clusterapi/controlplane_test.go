@@ -120,6 +120,30 @@ func TestOptOutsLeaveThePodsAlone(t *testing.T) {
 	}
 }
 
+func TestAMachineWhoseInfrastructureIsGoingIsNotDrained(t *testing.T) {
+	for name, finalizers := range map[string]string{"gone": "null", "being deleted": `["example.com/provider"]`} {
+		t.Run(name, func(t *testing.T) {
+			s := newScene(t)
+			m, node := s.machine()
+			s.Deployment("db", 1)
+			s.WaitReady("db", 1)
+			s.Budget("db", "db", cp.MinAvailable("1"))
+			infra := infraMachine(m.Name)
+			s.patch(infra, `{"metadata":{"finalizers":`+finalizers+`}}`)
+			s.delete(infra)
+			s.delete(m)
+			if s.exists(infra) {
+				s.awaitCondition(m, clusterv1.MachineDeletingWaitingForInfrastructureDeletionReason, "")
+				s.patch(infra, `{"metadata":{"finalizers":null}}`)
+			}
+			s.awaitGone(m, node)
+			if evictions := s.workload.Count("create", "pods/eviction"); evictions > 0 {
+				t.Errorf("%d evictions", evictions)
+			}
+		})
+	}
+}
+
 func TestTheDrainTimeoutEndsAWaitForCompletion(t *testing.T) {
 	s := newScene(t)
 	m, node := s.machine()

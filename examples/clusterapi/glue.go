@@ -46,6 +46,9 @@ func (r *machineReconciler) Reconcile(ctx context.Context, m *clusterv1.Machine)
 	}
 
 	d := deletionOf(m, &cluster, rules.Items)
+	if infrastructureGoing(ctx, r.client, m) {
+		d.Policy.Cordon.Skip, d.Policy.Drain.Skip, d.Policy.VolumeWait.Skip = true, true, true
+	}
 	d.DeleteInstance = func(ctx context.Context) (bool, error) { return deleteInfrastructure(ctx, r.client, m) }
 	result, err := r.nodes.StepDeletion(ctx, d)
 

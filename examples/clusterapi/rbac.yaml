@@ -12,7 +12,7 @@ rules:
   verbs: [patch]
 - apiGroups: [infrastructure.cluster.x-k8s.io, bootstrap.cluster.x-k8s.io]
   resources: ["*"]
-  verbs: [delete]
+  verbs: [get, delete]
 - apiGroups: [events.k8s.io]
   resources: [events]
   verbs: [create, patch]

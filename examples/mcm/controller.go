@@ -22,6 +22,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/drainkit/drainkit/drain/drainer"
+	"github.com/drainkit/drainkit/lifecycle"
 	"github.com/drainkit/drainkit/lifecycle/reconciler"
 )
 
@@ -58,7 +59,8 @@ func run(ctx context.Context, o options) error {
 		Cache: drainer.Listers{Nodes: core.Nodes().Lister(), Pods: core.Pods().Lister(), Attachments: attachments.Lister(),
 			Claims: core.PersistentVolumeClaims().Lister(), Volumes: core.PersistentVolumes().Lister(),
 			Budgets: target.Policy().V1().PodDisruptionBudgets().Lister()},
-		Machines: c.host, Finalizer: nodeFinalizer, Instances: o.provider, OnEvent: logEvent,
+		Machines: c.host, Finalizer: nodeFinalizer, FinalizerPolicy: lifecycle.FinalizerPolicy{UnmanagedAnnotation: notManagedAnnotation},
+		Instances: o.provider, OnEvent: logEvent,
 	})
 	if err != nil {
 		return err
@@ -165,5 +167,7 @@ func logEvent(e reconciler.Event) {
 		klog.InfoS("Applied", "node", e.Node, "action", e.Decision.Action, "why", e.Decision.Message)
 	case reconciler.InstanceUnknown:
 		klog.ErrorS(e.Err, "The provider did not answer", "node", e.Node)
+	case reconciler.StateMended, reconciler.LeaseUnread:
+		klog.ErrorS(e.Err, string(e.Kind), "machine", e.Machine, "node", e.Node)
 	}
 }

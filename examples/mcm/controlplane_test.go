@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -274,4 +275,30 @@ func TestAnotherProvidersMachineIsLeftAlone(t *testing.T) {
 	if m := s.get("foreign"); len(m.Finalizers) > 0 || m.Status.CurrentStatus.Phase != "" {
 		t.Errorf("got %+v", m)
 	}
+}
+
+func TestOneReplicaServesAtATime(t *testing.T) {
+	f := plane.Fixture(t)
+	leases := f.User("mcm", f.Rules("rbac.yaml", "drainkit-mcm-control")...).Client.CoordinationV1()
+	var serving, terms atomic.Int32
+	start := func() (stop func()) {
+		ctx, cancel := context.WithCancel(t.Context())
+		done := make(chan error, 1)
+		go func() {
+			done <- lead(ctx, leases, f.Namespace, func(ctx context.Context) error {
+				serving.Add(1)
+				terms.Add(1)
+				<-ctx.Done()
+				serving.Add(-1)
+				return nil
+			})
+		}()
+		return func() { cancel(); must(t, <-done) }
+	}
+	stopFirst := start()
+	f.Eventually("the first leads", func() bool { return terms.Load() == 1 })
+	defer start()()
+	f.Consistently("the second waits", time.Second, func() bool { return terms.Load() == 1 })
+	stopFirst()
+	f.Eventually("the second takes over", func() bool { return terms.Load() == 2 && serving.Load() == 1 })
 }

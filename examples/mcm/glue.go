@@ -22,10 +22,7 @@ import (
 	"github.com/drainkit/drainkit/lifecycle/reconciler"
 )
 
-const (
-	machineFinalizer = "machine.sapcloud.io/machine-controller-manager"
-	nodeFinalizer    = "node.machine.sapcloud.io/machine-controller"
-)
+const machineFinalizer = "machine.sapcloud.io/machine-controller-manager"
 
 // host reconciles Machines, and is the reconciler.Machines of its own runner.
 type host struct {
@@ -55,8 +52,17 @@ func (h *host) stepDeletion(ctx context.Context, m *v1alpha1.Machine) (time.Dura
 	d := reconciler.Deletion{Machine: machineOf(m), State: m.Annotations[lifecycle.DeletionAnnotation], Instance: h.provider.state(m.Spec.ProviderID)}
 	d.Drain = preset.MCM(preset.MCMOptions{MachineLabels: m.Labels, Started: m.DeletionTimestamp.Time,
 		DrainTimeout: ptr.Deref(configOf(m).MachineDrainTimeout, metav1.Duration{}).Duration})
+	// These run even if the target cluster is unreachable. The drain's leaves time to force the pods out first.
+	minute, minutes := lifecycle.PhaseRule{Timeout: time.Minute}, lifecycle.PhaseRule{Timeout: 5 * time.Minute}
+	d.Policy = lifecycle.DeletionPolicy{Cordon: minute, Drain: lifecycle.PhaseRule{Timeout: d.Drain.Timeout + time.Minute},
+		VolumeWait: minutes, DeleteNode: minutes, ReleaseFinalizer: minutes}
 	d.DeleteInstance = func(context.Context) (bool, error) { return h.provider.delete(m) }
+	marking := h.markTerminating(ctx, m)
+	if apierrors.IsConflict(marking) {
+		return 0, marking // Only this pass knows the phase from before the deletion.
+	}
 	result, err := h.runner.StepDeletion(ctx, d)
+	err = errors.Join(marking, err)
 
 	// The result holds even after an error.
 	metav1.SetMetaDataAnnotation(&m.ObjectMeta, lifecycle.DeletionAnnotation, result.State)
@@ -87,7 +93,7 @@ func (h *host) stepCreation(ctx context.Context, m *v1alpha1.Machine) (after tim
 	}
 	facts.Machine = machineOf(m)
 	timeout := ptr.Deref(configOf(m).MachineCreationTimeout, metav1.Duration{Duration: 20 * time.Minute}).Duration
-	s := lifecycle.CreationPolicy{InstanceTimeout: timeout, RegistrationTimeout: timeout, ReadyTimeout: timeout}.Status(facts, h.clock.Now())
+	s := lifecycle.CreationPolicy{InstanceTimeout: timeout, RegistrationTimeout: timeout, ReadyTimeout: timeout, Gates: startupGates(m)}.Status(facts, h.clock.Now())
 
 	phase, op := v1alpha1.MachinePending, v1alpha1.LastOperation{Type: v1alpha1.MachineOperationCreate, State: v1alpha1.MachineStateProcessing, Description: s.Message}
 	switch {

@@ -70,6 +70,9 @@ func nodeOfMachine(ready corev1.ConditionStatus) *corev1.Node {
 }
 
 func TestCreationStatus(t *testing.T) {
+	noNetwork, tainted := nodeOfMachine(corev1.ConditionTrue), nodeOfMachine(corev1.ConditionTrue)
+	noNetwork.Status.Conditions = append(noNetwork.Status.Conditions, corev1.NodeCondition{Type: corev1.NodeNetworkUnavailable, Status: corev1.ConditionUnknown})
+	tainted.Spec.Taints = []corev1.Taint{{Key: startupTaint, Effect: corev1.TaintEffectNoSchedule}}
 	for _, c := range []struct {
 		name, class string
 		nodes       []runtime.Object
@@ -82,6 +85,8 @@ func TestCreationStatus(t *testing.T) {
 		{name: "no node yet", age: 19 * time.Minute, phase: v1alpha1.MachinePending},
 		{name: "no node ever", age: 20 * time.Minute, phase: v1alpha1.MachineFailed, code: lifecycle.ReasonRegistrationTimeout},
 		{name: "never Ready", nodes: []runtime.Object{nodeOfMachine(corev1.ConditionFalse)}, age: 20 * time.Minute, phase: v1alpha1.MachineFailed, code: lifecycle.ReasonReadyTimeout},
+		{name: "no network", nodes: []runtime.Object{noNetwork}, phase: v1alpha1.MachinePending},
+		{name: "critical components not ready", nodes: []runtime.Object{tainted}, phase: v1alpha1.MachinePending},
 		{name: "Ready", nodes: []runtime.Object{nodeOfMachine(corev1.ConditionTrue)}, phase: v1alpha1.MachineRunning},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -115,6 +120,39 @@ func TestAPassThatLearnsNothingWritesNothing(t *testing.T) {
 	must(t, b.sync())
 	if slices.ContainsFunc(b.control.Actions(), func(a k8stesting.Action) bool { return a.GetVerb() != "get" }) {
 		t.Errorf("calls: %v", b.control.Actions())
+	}
+}
+
+func deleting(phase v1alpha1.MachinePhase) func(*v1alpha1.Machine) {
+	return func(m *v1alpha1.Machine) {
+		m.DeletionTimestamp, m.Labels, m.Status.CurrentStatus.Phase = &metav1.Time{Time: epoch}, map[string]string{v1alpha1.NodeLabelKey: "m"}, phase
+	}
+}
+
+func TestTheNodeLearnsWhyItIsTerminating(t *testing.T) {
+	for phase, want := range map[v1alpha1.MachinePhase]string{v1alpha1.MachineRunning: "ScaleDown", v1alpha1.MachineFailed: "Unhealthy"} {
+		b := newBench(t, deleting(phase), nodeOfMachine(corev1.ConditionTrue))
+		must(t, b.sync())
+		must(t, b.markTerminating(t.Context(), b.machine()))
+		node, err := b.nodes.Get(t.Context(), "m", metav1.GetOptions{})
+		must(t, err)
+		if c := node.Status.Conditions; len(c) != 2 || c[1].Type != "Terminating" || c[1].Reason != want {
+			t.Errorf("%s: %+v", phase, c)
+		}
+	}
+}
+
+func TestADeletionOutlastsAnUnreachableCluster(t *testing.T) {
+	b := newBench(t, deleting(v1alpha1.MachineRunning))
+	b.target.PrependReactor("*", "*", func(k8stesting.Action) (bool, runtime.Object, error) { return true, nil, errors.New("no route") })
+	for len(b.machine().Finalizers) > 0 && b.time.Since(epoch) < 3*time.Hour {
+		if b.sync() == nil {
+			t.Fatal("no error")
+		}
+		b.time.Step(time.Minute)
+	}
+	if took := b.time.Since(epoch); took < 2*time.Hour || len(b.machine().Finalizers) > 0 {
+		t.Errorf("after %v: %+v", took, b.machine())
 	}
 }
 

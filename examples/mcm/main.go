@@ -15,6 +15,7 @@ import (
 	"github.com/gardener/machine-controller-manager/pkg/client/clientset/versioned"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
+	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/utils/clock"
 )
@@ -35,6 +36,7 @@ func start(ctx context.Context) error {
 	controlPath := flag.String("control-kubeconfig", "", "kubeconfig of the cluster that has the Machines (default: the target)")
 	flag.StringVar(&o.namespace, "namespace", "", "namespace of the target cluster's Machines (required)")
 	flag.IntVar(&o.workers, "workers", 1, "number of workers")
+	elect := flag.Bool("leader-elect", false, "serve only while holding the Lease "+leaseName+" in the Machines' namespace")
 	flag.Parse()
 	// Neither has a default: where no Machine is found, every managed node looks orphaned.
 	if *targetPath == "" || o.namespace == "" {
@@ -63,5 +65,12 @@ func start(ctx context.Context) error {
 	if _, err := o.control.MachineV1alpha1().Machines(o.namespace).List(ctx, metav1.ListOptions{Limit: 1}); err != nil {
 		return fmt.Errorf("list Machines: %w", err)
 	}
-	return run(ctx, o)
+	if !*elect {
+		return run(ctx, o)
+	}
+	leases, err := coordinationclient.NewForConfig(control)
+	if err != nil {
+		return err
+	}
+	return lead(ctx, leases, o.namespace, func(ctx context.Context) error { return run(ctx, o) })
 }

@@ -10,6 +10,9 @@ rules:
 - apiGroups: [machine.sapcloud.io]
   resources: [machines/status]
   verbs: [update]
+- apiGroups: [coordination.k8s.io] # for --leader-elect
+  resources: [leases]
+  verbs: [get, create, update]
 ---
 # Bind this cluster-wide in the target cluster.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -20,6 +23,12 @@ rules:
 - apiGroups: [""]
   resources: [nodes]
   verbs: [get, list, watch, patch, delete]
+- apiGroups: [""]
+  resources: [nodes/status]
+  verbs: [update]
+- apiGroups: [coordination.k8s.io] # the kubelets', in kube-node-lease
+  resources: [leases]
+  verbs: [get]
 - apiGroups: [""]
   resources: [pods]
   verbs: [list, watch, delete]
