@@ -26,7 +26,7 @@ func rule(resource string, verbs ...string) rbacv1.PolicyRule {
 	return rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{resource}, Verbs: verbs}
 }
 
-// The rules of docs/taints.md.
+// The rules of docs/rbac.md.
 var (
 	commonRules   = []rbacv1.PolicyRule{rule("nodes", "get", "patch"), rule("pods", "list")}
 	deleteRules   = append(slices.Clip(commonRules), rule("pods/status", "patch"), rule("pods", "delete"))
