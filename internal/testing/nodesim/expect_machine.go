@@ -171,11 +171,17 @@ func (w *world) probeCreation(m *machine) {
 	tie := unrelated
 	if n != nil && nodeRead {
 		facts.Node, tie = n.Node, w.tie(m, n)
+	} else if w.chance(20) {
+		facts.Machine.Created = time.Time{}
 	}
 	var want lifecycle.CreationStatus
 	// enter begins a phase, and reports whether it has timed out.
 	enter := func(phase lifecycle.CreationPhase, since time.Time, timeout time.Duration) bool {
 		want = lifecycle.CreationStatus{Phase: phase, Reason: "InProgress", Deadline: since.Add(cmp.Or(timeout, 10*time.Minute))}
+		if since.IsZero() {
+			want.Deadline = since
+			return false
+		}
 		want.TimedOut, w.due = !want.Deadline.After(w.now()), pick(w, w.due, w.due, want.Deadline)
 		return want.TimedOut
 	}
@@ -188,13 +194,13 @@ func (w *world) probeCreation(m *machine) {
 			want.Reason = "ReadyTimeout"
 		}
 	case facts.InstanceCreated.IsZero() && !exists:
-		if late := enter("WaitingForInstance", m.Created, w.creation.InstanceTimeout); in.failure != "" {
+		if late := enter("WaitingForInstance", facts.Machine.Created, w.creation.InstanceTimeout); in.failure != "" {
 			want.Reason = "ProviderFailed"
 		} else if late {
 			want.Reason = "InstanceTimeout"
 		}
 	default:
-		switch late := enter("WaitingForRegistration", cmp.Or(facts.InstanceCreated, m.Created), w.creation.RegistrationTimeout); {
+		switch late := enter("WaitingForRegistration", cmp.Or(facts.InstanceCreated, facts.Machine.Created), w.creation.RegistrationTimeout); {
 		case tie != unrelated:
 			// A Ready node whose providerID cannot be compared may be the machine's, which must then not fail.
 			want.Reason, want.TimedOut = "NameCollision", late && (tie != unclear || !n.ready() || m.ProviderID == "" || n.Spec.ProviderID == "")

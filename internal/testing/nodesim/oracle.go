@@ -148,7 +148,7 @@ func (w *world) judgeEnd(results []reconciler.Result) {
 		case n.ready() && slices.ContainsFunc(n.Spec.Taints, isOurs):
 			w.violate("%s is back, and still has our taints", n.Name)
 		case w.protected(n) || w.noProvider && w.dead.DeleteAfter == 0:
-		case n.gone() && w.downSince(n).Before(w.now()):
+		case n.gone():
 			if w.stats.Braked++; !w.most(w.dead.Brake, func(n *node) bool { return !n.ready() }) || said.DeadNode.Reason != "Brake" {
 				w.violate("the dead node %s stays: %+v", n.Name, said)
 			}

@@ -172,16 +172,13 @@ func (h host) mend() {
 					h.api.Remove(pod)
 				}
 			}
-			if n.status() == corev1.ConditionFalse && n.instance.state == lifecycle.InstanceStopped {
-				n.instance.state = lifecycle.InstanceRunning // With no node controller, nothing else would give it up.
-			}
 		}
 	}
 }
 
 // settle runs without faults for long enough to finish everything, and judges the end.
 func (h host) settle() error {
-	h.faulty, h.wrongRegion = false, false
+	h.faulty, h.wrongRegion, h.noNodeController = false, false, false
 	for idle := 0; idle < 8 && h.now().Sub(sim.Epoch) < 48*time.Hour; idle++ {
 		writes := h.stats.Writes
 		h.mend()
@@ -199,6 +196,27 @@ func (h host) settle() error {
 	h.crashIn = 0
 	h.judgeEnd(h.sweep())
 	return h.violation
+}
+
+// misconfigure makes one setting senseless, or one state that of a later release.
+// Either must be refused before anything is written.
+func (h host) misconfigure() {
+	const later = `{"version":2}`
+	config, dead, finalizer := h.config, h.dead, h.finalizer
+	d := reconciler.Deletion{DeleteInstance: func(context.Context) (bool, error) { return true, nil }}
+	brake := pick(h.world, &dead.Brake, &finalizer.Brake)
+	pick(h.world, func() { dead.MinAge = -1 }, func() { dead.NotReadyFor = -1 }, func() { dead.DeleteAfter = -1 },
+		func() { dead.RateLimit.Deletions = -1 }, func() { dead.RateLimit.Per = -1 }, func() { dead.CrossCheck = "off" },
+		func() { brake.MinNodes = -1 }, func() { brake.Percent = pick(h.world, -1, 101) },
+		func() { pick(h.world, rules(&d.Policy)...).Timeout = -1 }, func() { d.State = later })()
+	config.DeadNodes, config.FinalizerPolicy = &dead, finalizer
+	runner, err := reconciler.New(config)
+	if err == nil {
+		_, err = runner.StepDeletion(context.Background(), d)
+	}
+	if _, mended, unread := lifecycle.ReadHistory([]byte(later), h.now()); err == nil || unread == nil || mended {
+		h.violate("nonsense was accepted: %+v, %+v, %+v", dead, finalizer, d)
+	}
 }
 
 // inspect judges every decision as things stand. A broken subject is left to the
@@ -226,6 +244,7 @@ func Run(seed uint64, stats *Stats, breakage Breakage) error {
 			h.advance(time.Second)
 		}
 	}
+	h.misconfigure()
 	h.advance(time.Duration(h.rng.IntN(20)) * time.Minute)
 	for i := 0; i < 100 && h.violation == nil; i++ {
 		h.faulty = h.chance(65)

@@ -113,6 +113,9 @@ func (w *world) probe() {
 	if text, set := node.Annotations[stateAnnotation]; errors.Is(err, taints.ErrMalformed) != (set && parse(text).Version == 0) {
 		w.violate(ErrPlan, "the state %s gave the error %v", text, err)
 	}
+	if later := new(taints.State).UnmarshalJSON([]byte(`{"version":2}`)); later == nil || errors.Is(later, taints.ErrMalformed) {
+		w.violate(ErrPlan, "a later release's state gave the error %v", later)
+	}
 	given := append([]*corev1.Pod{nil, {Spec: corev1.PodSpec{NodeName: "another"}}}, pods...)
 	w.rand.Shuffle(len(given), reflect.Swapper(given))
 	plan := planner.Plan(node, given, state, now)
