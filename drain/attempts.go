@@ -58,7 +58,7 @@ func (p Progress) Record(action Action, err error, now time.Time) Progress {
 	now = now.UTC()
 	k := podKey(action.Pod)
 	a := attempt{At: now}
-	a.Answer, a.Text = answerOf(err)
+	a.Answer, a.Text = answerOf(err, action.Pod)
 	if a.Answer == answerBudget && action.Budget != "" {
 		a.Text = ""
 	}
@@ -89,9 +89,8 @@ func (p Progress) Record(action Action, err error, now time.Time) Progress {
 	return p
 }
 
-func answerOf(err error) (answer, string) {
-	// A 404 with no Status comes from a proxy, and says nothing of the pod.
-	if err == nil || apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
+func answerOf(err error, pod Ref) (answer, string) {
+	if err == nil {
 		return answerAccepted, ""
 	}
 	var api apierrors.APIStatus
@@ -103,7 +102,10 @@ func answerOf(err error) (answer, string) {
 	if cause, ok := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause); ok {
 		return answerBudget, clip(cause.Message, maxAnswerText)
 	}
-	switch {
+	switch d := status.Details; {
+	case apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) && d != nil && d.Kind == "pods" && d.Name == pod.Name:
+		// Any other 404 is a proxy's or a webhook's, and says nothing of the pod.
+		return answerAccepted, ""
 	case apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
 		return answerNamespace, ""
 	case status.Code == http.StatusInternalServerError && strings.Contains(status.Message, "more than one PodDisruptionBudget"):

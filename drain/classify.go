@@ -1,7 +1,9 @@
 package drain
 
 import (
+	"cmp"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -15,7 +17,9 @@ type verdicts struct {
 	pods, leaving []*resident
 	terms         terms
 	progress      state
-	alarm         alarm
+	// finishedFrom is the start of a drain that was Drained at its last plan.
+	finishedFrom time.Time
+	alarm        alarm
 }
 
 // resident is one pod of the node.
@@ -51,12 +55,16 @@ func (v *verdicts) find(ref Ref) *resident {
 
 // classify gives each pod its verdict, and settles whether it stays.
 func classify(s *scene, progress Progress) *verdicts {
-	v := &verdicts{progress: progress.forNode(s.node).s.clone(), alarm: s.newAlarm()}
+	v := &verdicts{progress: progress.current(s), alarm: s.newAlarm()}
+	if v.progress.Finished {
+		// Should work come back, it gets a whole timeout and no new allowance.
+		v.finishedFrom, v.progress.Started, v.progress.Moved = v.progress.Started, s.now, s.now
+	}
 	v.pods, v.progress.Attempts = enter(s.pods, v.progress.Attempts, &v.alarm)
 	if v.progress.Started.IsZero() {
 		v.progress.start(v.pods, s.policy.Allowance, s.now)
 	}
-	v.terms = newTerms(s, v.progress.Started, &v.alarm)
+	v.terms = newTerms(s, v.progress.Started, cmp.Or(v.finishedFrom, v.progress.Started), &v.alarm)
 
 	ledger := ledger{state: &v.progress, scene: s}
 	for _, pod := range v.pods {

@@ -38,6 +38,7 @@ func conclude(s *scene, v *verdicts, g *graph, t *volumes, a *agenda, findings [
 	drained := len(v.leaving) == 0 && len(t.pending) == 0
 	switch {
 	case drained:
+		progress.Started = cmp.Or(v.finishedFrom, progress.Started)
 		plan.Outcome, plan.RequeueAfter = Drained, 0
 	case v.terms.timedOut:
 		plan.Outcome = TimedOut
@@ -49,7 +50,7 @@ func conclude(s *scene, v *verdicts, g *graph, t *volumes, a *agenda, findings [
 	default:
 		plan.Outcome = Blocked
 	}
-	plan.Progress = progress.sealed(drained, s.now)
+	plan.Progress = progress.sealed(&plan, s.now)
 	return plan
 }
 
@@ -91,7 +92,7 @@ func (p *Plan) report(findings []finding) {
 // askForPods is the plan for a Snapshot that lacks the node's pods. It starts no drain.
 func askForPods(s *scene, progress Progress) Plan {
 	return Plan{Node: s.node.Name, Outcome: Blocked, Unread: s.unread(), RequeueAfter: slowestPoll,
-		Progress: progress.forNode(s.node).s.sealed(false, s.now),
+		Progress: progress.forNode(s.node),
 		Blockers: []Blocker{{
 			Reason: ReasonPodsNotRead,
 			Chain:  []Cause{{RefTo(s.node), "its pods were not read"}},

@@ -2,6 +2,7 @@ package drain
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 
 	policyv1 "k8s.io/api/policy/v1"
@@ -72,7 +73,7 @@ func budgetNeverAllows(in *inquiry, w wait) link {
 	if !podinfo.Ready(w.pod.obj) && len(m.unhealthy) > 0 || pdb.NeedsScale(w.budget) && m.bare > 0 {
 		return link{}
 	}
-	b, never := noRoomWhenHealthy(in.snapshot, w.budget, m)
+	b, never := noRoomWhenHealthy(in, w.budget, m)
 	switch {
 	case never && (b.Proven || !in.hasDisplacedPeer(w.pod)):
 		return link{Blocker: b, evident: in.now}
@@ -82,7 +83,7 @@ func budgetNeverAllows(in *inquiry, w wait) link {
 	return link{}
 }
 
-func noRoomWhenHealthy(snapshot *Snapshot, budget *policyv1.PodDisruptionBudget, m *membership) (b Blocker, never bool) {
+func noRoomWhenHealthy(in *inquiry, budget *policyv1.PodDisruptionBudget, m *membership) (b Blocker, never bool) {
 	const anySize = 1 << 30
 	b.Reason = ReasonBudgetNeverAllows
 	setting := "minAvailable " + budget.Spec.MinAvailable.String()
@@ -102,9 +103,8 @@ func noRoomWhenHealthy(snapshot *Snapshot, budget *policyv1.PodDisruptionBudget,
 	if n == 0 || pdb.RoomAt(budget, n) > 0 {
 		return b, false
 	}
-	var intended int
-	if intended, b.Proven = snapshot.intended(budget, m); b.Proven {
-		n = intended
+	if intended, known := in.snapshot.intended(budget, m); known && !slices.Contains(in.progress.Mixed, budgetKey(budget)) {
+		n, b.Proven = intended, true
 	}
 	b.Chain = []Cause{{RefTo(budget), fmt.Sprintf("%s allows no eviction with %d %s", setting, n, plural(n, "replica"))}}
 	b.Remedy = "Add replicas, lower minAvailable, or use maxUnavailable instead."

@@ -1,10 +1,13 @@
 package drain
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
 	"github.com/drainkit/drainkit/csi"
@@ -16,7 +19,9 @@ import (
 type handoff struct {
 	// Waiter is anyVolumePod under Volumes.Serial.
 	Waiter key `json:"waiter,omitempty"`
-	After  key `json:"after"`
+	// Also has a bit for each further waiter, by its place in state.Waiters.
+	Also  []byte `json:"also,omitempty"`
+	After key    `json:"after"`
 	// Detach and Reattach name PersistentVolumes, but see detachName.
 	Detach   []string `json:"detach"`
 	Reattach []string `json:"reattach,omitempty"`
@@ -32,22 +37,41 @@ func (e edge) handsOff() bool {
 	return !e.provider && (e.until == UntilDetached || e.until == UntilReattached)
 }
 
-// takesTurns includes a deleted pod whose phase has turned while its volumes are
+// holdsClaims includes a deleted pod whose phase has turned while its volumes are
 // still mounted, which lasts until the kubelet's own delete with no grace.
-func (t terms) takesTurns(pod *resident) bool {
-	return t.serial && hasClaim(pod.obj) && (!podinfo.Finished(pod.obj) || ptr.Deref(pod.obj.DeletionGracePeriodSeconds, 0) > 0)
+func holdsClaims(pod *resident) bool {
+	return hasClaim(pod.obj) && (!podinfo.Finished(pod.obj) || ptr.Deref(pod.obj.DeletionGracePeriodSeconds, 0) > 0)
 }
 
 func needsHandoffs(v *verdicts, g *graph) bool {
 	return slices.ContainsFunc(v.leaving, func(pod *resident) bool {
-		return v.terms.takesTurns(pod) || slices.ContainsFunc(g.of(pod).edges, edge.handsOff)
+		return v.terms.serial && holdsClaims(pod) || slices.ContainsFunc(g.of(pod).edges, edge.handsOff)
 	})
 }
 
-// remember notes the volumes that only the pod after uses. Shared ones stay
+// takingTurns returns the pods whose leaving may detach a volume. The others,
+// such as those on NFS or on a shared disk, have nothing to take turns for.
+func takingTurns(s *scene, v *verdicts, t *volumes) map[*resident]bool {
+	alone := map[*corev1.Pod]bool{}
+	for _, a := range t.pending {
+		if len(a.Users) == 1 {
+			alone[a.Users[0]] = true
+		}
+	}
+	unsure := func(use csi.Use) bool { return use.Unknown || use.Name != "" && t.elsewhere == nil }
+	turns := map[*resident]bool{}
+	for _, pod := range v.leaving {
+		if holdsClaims(pod) {
+			turns[pod] = alone[pod.obj] || slices.ContainsFunc(csi.Uses(pod.obj, s.snapshot), unsure)
+		}
+	}
+	return turns
+}
+
+// newHandoff notes the volumes that only the pod after uses. Shared ones stay
 // attached for the others.
-func (s *state) remember(waiter key, after *resident, until Until, pending []csi.Attachment, now time.Time) {
-	h := handoff{Waiter: waiter, After: after.key}
+func newHandoff(after *resident, until Until, pending []csi.Attachment) handoff {
+	h := handoff{After: after.key}
 	replaced := metav1.GetControllerOfNoCopy(after.obj) != nil && !podinfo.Finished(after.obj)
 	for _, a := range pending {
 		if len(a.Users) != 1 || a.Users[0] != after.obj || a.PersistentVolume == "" {
@@ -58,13 +82,43 @@ func (s *state) remember(waiter key, after *resident, until Until, pending []csi
 			h.Reattach = append(h.Reattach, a.PersistentVolume)
 		}
 	}
-	known := slices.ContainsFunc(s.Handoffs, func(o handoff) bool {
-		return o.Waiter == h.Waiter && o.After == h.After && (len(o.Reattach) > 0 || len(h.Reattach) == 0)
-	})
-	if len(h.Detach) > 0 && !known {
-		s.Handoffs = append(slices.Clip(s.Handoffs), h)
-		s.revise(now)
+	return h
+}
+
+// waitersOf lists the keys of the pods that h holds.
+func (s *state) waitersOf(h handoff) []key {
+	waiters := []key{h.Waiter}
+	for i, k := range s.Waiters[:min(len(s.Waiters), 8*len(h.Also))] {
+		if h.Also[i/8]>>(i%8)&1 == 1 {
+			waiters = append(waiters, k)
+		}
 	}
+	return waiters
+}
+
+// remember stores h for the waiters that no handoff holds as long already.
+// They share one entry, so that Progress does not grow with each pair of pods.
+func (s *state) remember(h handoff, waiters []key, now time.Time) {
+	known := sets.New[key]()
+	for _, o := range s.Handoffs {
+		if o.After == h.After && (len(o.Reattach) > 0 || len(h.Reattach) == 0) {
+			known.Insert(s.waitersOf(o)...)
+		}
+	}
+	if waiters = slices.DeleteFunc(waiters, known.Has); len(waiters) == 0 || len(h.Detach) == 0 {
+		return
+	}
+	h.Waiter = waiters[0]
+	for _, k := range waiters[1:] {
+		i := slices.Index(s.Waiters, k)
+		if i < 0 {
+			i, s.Waiters = len(s.Waiters), append(slices.Clip(s.Waiters), k)
+		}
+		h.Also = append(h.Also, make([]byte, max(0, i/8+1-len(h.Also)))...)
+		h.Also[i/8] |= 1 << (i % 8)
+	}
+	s.Handoffs = append(slices.Clip(s.Handoffs), h)
+	s.revise(now)
 }
 
 // detachName is a name that a volume keeps once its pod is gone. With no
@@ -78,91 +132,92 @@ func detachName(a csi.Attachment) string {
 
 // trackHandoffs records new handoffs and moves the others along.
 func (t *volumes) trackHandoffs(s *scene, v *verdicts, g *graph) {
+	type condition struct {
+		after *resident
+		until Until
+	}
+	waiters, byKey := map[condition][]key{}, map[key]*resident{}
 	for _, pod := range v.leaving {
 		for _, e := range g.of(pod).edges {
-			if e.handsOff() {
-				t.progress.remember(pod.key, e.on, e.until, t.pending, s.now)
+			if c := (condition{e.on, e.until}); e.handsOff() {
+				waiters[c] = append(waiters[c], pod.key)
 			}
 		}
-		if pod.terminating && v.terms.takesTurns(pod) {
-			t.progress.remember(anyVolumePod, pod, UntilReattached, t.pending, s.now)
+		if c := (condition{pod, UntilReattached}); pod.terminating && t.turns[pod] {
+			waiters[c] = append(waiters[c], anyVolumePod)
 		}
 	}
+	for _, pod := range v.pods {
+		byKey[pod.key] = pod
+		for _, until := range []Until{UntilReattached, UntilDetached} {
+			if keys := waiters[condition{pod, until}]; keys != nil {
+				t.progress.remember(newHandoff(pod, until, t.pending), keys, s.now)
+			}
+		}
+	}
+
 	var kept []handoff
+	t.handedOff = map[*resident]subject{}
 	for _, h := range t.progress.Handoffs {
-		if t.advance(s, v, &h) {
-			kept = append(kept, h)
-		} else {
+		held := t.heldBy(h, v, byKey)
+		what, keep := t.advance(s, &h, byKey[h.After], len(held) > 0)
+		if !keep {
 			t.progress.unsaved = true
+			continue
+		}
+		kept = append(kept, h)
+		for _, pod := range held {
+			t.handedOff[pod] = cmp.Or(t.handedOff[pod], what)
 		}
 	}
 	t.progress.Handoffs = kept
+	if !slices.ContainsFunc(kept, func(h handoff) bool { return h.Also != nil }) {
+		t.progress.Waiters = nil
+	}
 }
 
-// advance reports whether a handoff is still worth keeping.
-func (t *volumes) advance(s *scene, v *verdicts, h *handoff) bool {
-	if !h.Expired {
-		if !slices.ContainsFunc(v.leaving, func(pod *resident) bool { return h.holds(pod, v.terms) }) {
-			return false
-		}
-		if hasKey(v.leaving, h.After) || t.undetached(*h) != nil {
-			return true
+func (t *volumes) heldBy(h handoff, v *verdicts, byKey map[key]*resident) (held []*resident) {
+	for _, k := range t.progress.waitersOf(h) {
+		if k == anyVolumePod {
+			held = append(held, slices.DeleteFunc(slices.Clone(v.leaving), func(pod *resident) bool { return !t.turns[pod] })...)
+		} else if pod := byKey[k]; pod != nil && pod.stays == "" {
+			held = append(held, pod)
 		}
 	}
-	volume := t.notReattached(*h)
-	if volume == "" || hasKey(v.pods, h.After) {
-		return false
+	return held
+}
+
+// advance returns the volume that a handoff's pods wait for now, if any, and
+// whether it is worth keeping. after is nil once that pod is gone.
+func (t *volumes) advance(s *scene, h *handoff, after *resident, holdsPods bool) (what subject, keep bool) {
+	if !h.Expired {
+		if !holdsPods || after != nil && after.stays == "" {
+			return what, holdsPods
+		}
+		for i := range t.pending {
+			if a := &t.pending[i]; len(a.Users) == 0 && (slices.Contains(h.Detach, a.PersistentVolume) || slices.Contains(h.Detach, a.ID())) {
+				return subject{kind: waitDetach, volume: a}, true
+			}
+		}
+	}
+	i := slices.IndexFunc(h.Reattach, func(volume string) bool { return t.elsewhere != nil && !t.elsewhere[volume] })
+	if i < 0 || after != nil {
+		return what, false
 	}
 	if h.Detached.IsZero() {
 		h.Detached, t.progress.unsaved = s.now, true
 	}
 	if h.Expired = t.alarm.elapsed(h.Detached, s.policy.Volumes.ReattachTimeout); h.Expired {
-		t.warnings = append(t.warnings, Warning{WarningNotReattached, Ref{Kind: KindVolume, Name: volume}, "it did not attach to another node in time"})
+		t.warnings = append(t.warnings, Warning{WarningNotReattached, Ref{Kind: KindVolume, Name: h.Reattach[i]}, "it did not attach to another node in time"})
+		return what, true
 	}
-	return true
-}
-
-func (h handoff) holds(pod *resident, t terms) bool {
-	return !h.Expired && (h.Waiter == pod.key || h.Waiter == anyVolumePod && t.takesTurns(pod))
-}
-
-func hasKey(pods []*resident, k key) bool {
-	return slices.ContainsFunc(pods, func(pod *resident) bool { return pod.key == k })
-}
-
-func (t *volumes) undetached(h handoff) *csi.Attachment {
-	for i := range t.pending {
-		if a := &t.pending[i]; len(a.Users) == 0 && (slices.Contains(h.Detach, a.PersistentVolume) || slices.Contains(h.Detach, a.ID())) {
-			return a
-		}
-	}
-	return nil
-}
-
-func (t *volumes) notReattached(h handoff) string {
-	for _, volume := range h.Reattach {
-		if t.elsewhere != nil && !t.elsewhere[volume] {
-			return volume
-		}
-	}
-	return ""
+	return subject{kind: waitReattach, volume: &csi.Attachment{PersistentVolume: h.Reattach[i]}}, true
 }
 
 // holding returns the pod's wait for a volume whose own pod is gone, if it has one.
-func (t *volumes) holding(pod *resident, v *verdicts) (subject, bool) {
+func (t *volumes) holding(pod *resident) (subject, bool) {
 	if a := t.servedBy(pod); a != nil {
 		return subject{kind: waitDetach, volume: a}, true
 	}
-	for _, h := range t.progress.Handoffs {
-		if !h.holds(pod, v.terms) || hasKey(v.leaving, h.After) {
-			continue
-		}
-		if a := t.undetached(h); a != nil {
-			return subject{kind: waitDetach, volume: a}, true
-		}
-		if volume := t.notReattached(h); volume != "" {
-			return subject{kind: waitReattach, volume: &csi.Attachment{PersistentVolume: volume}}, true
-		}
-	}
-	return subject{}, false
+	return t.handedOff[pod], t.handedOff[pod].kind != noWait
 }

@@ -24,7 +24,8 @@ const maxCount = 1 << 10
 // release. It must not be overwritten.
 var ErrProgressVersion = errors.New("unknown drain progress version")
 
-// state is format version 1.
+// state is format version 1. A release ignores the fields that it does not know,
+// so one whose absence is safe needs no new version.
 type state struct {
 	Version  int       `json:"version"`
 	NodeUID  types.UID `json:"nodeUID,omitempty"`
@@ -32,7 +33,14 @@ type state struct {
 	Marks    marks     `json:"marks,omitzero"`
 	Started  time.Time `json:"started,omitzero"`
 	Updated  time.Time `json:"updated,omitzero"`
-	Finished bool      `json:"finished,omitempty"`
+	// Finished and Expired tell that the last plan was final: Drained, or TimedOut.
+	Finished bool `json:"finished,omitempty"`
+	Expired  bool `json:"expired,omitempty"`
+	// These three tell the drain from a later one: the host's name for it, the
+	// timeAdded of the node's closing taint, and the policy's Timeout.
+	ID       key           `json:"id,omitempty"`
+	Cordoned time.Time     `json:"cordoned,omitzero"`
+	Timeout  time.Duration `json:"timeout,omitempty"`
 
 	// PerReplica and Spare are the allowance, Pods the sorted set of pods that
 	// may be evicted, and Workloads how each has drawn on the allowance.
@@ -49,9 +57,15 @@ type state struct {
 	// Detaching holds when each volume was first seen with no pod.
 	Detaching map[key]time.Time `json:"detaching,omitempty"`
 	Handoffs  []handoff         `json:"handoffs,omitempty"`
+	// Waiters numbers the pods that handoffs hold.
+	Waiters []key `json:"waiters,omitempty"`
+	// Mixed lists the budgets from which the drain took a pod whose owner has no size that can be read.
+	Mixed []key `json:"mixed,omitempty"`
 
 	// unsaved is set when a timer has changed since the last revision.
 	unsaved bool
+	// claimed is set when the caller has named this very drain.
+	claimed bool
 }
 
 // marks records which of the node's marks are ours.
@@ -126,7 +140,7 @@ func (p *Progress) UnmarshalJSON(data []byte) error {
 		}
 		s.Version = header.Version
 	}
-	if s.Version != formatVersion {
+	if s.Version > formatVersion {
 		return fmt.Errorf("%w %d: this release reads version %d", ErrProgressVersion, s.Version, formatVersion)
 	}
 	if err == nil {
@@ -142,6 +156,9 @@ func (p *Progress) UnmarshalJSON(data []byte) error {
 
 func (s *state) validate() error {
 	inRange := func(n, limit int) bool { return n >= 0 && n <= limit }
+	if s.Version < 1 {
+		return errors.New("it has no version")
+	}
 	if !inRange(s.PerReplica, maxCount) || !inRange(s.Spare, maxCount) || s.PerReplica == 0 && !s.Started.IsZero() {
 		return errors.New("the allowance is out of range")
 	}

@@ -57,7 +57,7 @@ func TestProgressVersion1OpensWhole(t *testing.T) {
 
 func TestUnreadableProgress(t *testing.T) {
 	for data, later := range map[string]bool{
-		`{"version":2}`: true, `{"version":2,"pods":{"new":"shape"}}`: true, `{}`: true,
+		`{"version":2}`: true, `{"version":2,"pods":{"new":"shape"}}`: true, `{}`: false,
 		`{"version":1`: false, `[]`: false, `{"version":1,"pods":["?"]}`: false, `{"version":1,"spare":-1}`: false,
 		`{"version":1,"started":"2030-01-01T00:00:00Z"}`: false, `{"version":1,"workloads":{"a":[1,-1]}}`: false,
 	} {
@@ -114,4 +114,45 @@ func FuzzProgress(f *testing.F) {
 		}
 		progress.Uncordon(newNode())
 	})
+}
+
+// The second golden file has the fields that version 1 can also hold.
+func TestProgressOptionalFieldsOpenWhole(t *testing.T) {
+	data, err := os.ReadFile("testdata/progress-v1-optional.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	var progress drain.Progress
+	if err := json.Unmarshal(data, &progress); err != nil {
+		t.Fatal(err)
+	}
+	if again, err := json.Marshal(progress); err != nil || !bytes.Equal(again, bytes.TrimSpace(data)) {
+		t.Errorf("got %s, %v\nwant %s", again, err, data)
+	}
+	if !progress.Named("machine-1").Started().Equal(noon) || !progress.Named("machine-2").Started().IsZero() || !progress.Resume(noon).Started().IsZero() {
+		t.Error("the drain's name or its end is lost")
+	}
+}
+
+func TestStoredTimesInTheFutureFreezeNothing(t *testing.T) {
+	policy, ahead := drain.Policy{Timeout: time.Hour}, noon.AddDate(1, 0, 0)
+	plan := planAt(t, policy, drain.Progress{}, ahead, newPod("p"))
+	progress := plan.Progress.Record(plan.Actions[0], errors.New("no"), ahead)
+	plan = planAt(t, policy, progress, noon, newPod("p"))
+	if len(plan.Actions) != 1 || !plan.Deadline.Equal(noon.Add(time.Hour)) || plan.Progress.Revision() == progress.Revision() {
+		t.Errorf("%d actions, and the deadline is %v", len(plan.Actions), plan.Deadline)
+	}
+}
+
+func TestOnlyThePodsOwn404MeansGone(t *testing.T) {
+	first := firstPlan(t, drain.Policy{}, newPod("p"))
+	for err, want := range map[error]drain.PodState{
+		apierrors.NewNotFound(corev1.Resource("pods"), "p"):             drain.StateTerminating,
+		apierrors.NewNotFound(corev1.Resource("services"), "webhook"):   drain.StateEvicting,
+		apierrors.NewNotFound(corev1.Resource("namespaces"), "default"): drain.StateEvicting,
+	} {
+		if got := planAt(t, drain.Policy{}, first.Progress.Record(first.Actions[0], err, noon), noon, newPod("p")).Pods[0].State; got != want {
+			t.Errorf("after %q the pod is %s, want %s", err, got, want)
+		}
+	}
 }

@@ -44,7 +44,19 @@ func (k Kind) GroupVersionKind() schema.GroupVersionKind {
 	if row := kinds.Named(string(k)); row != nil {
 		return row.GroupVersionKind()
 	}
+	if gvk, _ := schema.ParseKindArg(string(k)); gvk != nil {
+		return *gvk
+	}
 	return corev1.SchemeGroupVersion.WithKind(string(k))
+}
+
+// KindOf returns the Kind under which a filter can look up objects of any API
+// type, a custom resource included. Whether they are read is up to the host's client.
+func KindOf(gvk schema.GroupVersionKind) Kind {
+	if k := Kind(gvk.Kind); k.GroupVersionKind() == gvk {
+		return k
+	}
+	return Kind(gvk.Kind + "." + gvk.Version + "." + gvk.Group)
 }
 
 // identify returns no metadata for nil and for types that a Snapshot ignores.

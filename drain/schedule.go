@@ -102,7 +102,7 @@ func (s *scheduler) queue(pod *resident, detail string) {
 
 // awaitVolume reports whether a volume holds the pod.
 func (s *scheduler) awaitVolume(pod *resident) bool {
-	what, held := s.volumes.holding(pod, s.verdicts)
+	what, held := s.volumes.holding(pod)
 	if !held {
 		return false
 	}

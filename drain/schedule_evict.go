@@ -75,7 +75,7 @@ func (s *scheduler) evict(ready []*resident) {
 	// taken counts the evictions that the budgets do not show yet.
 	taken := map[*policyv1.PodDisruptionBudget]int{}
 	for _, pod := range s.verdicts.leaving {
-		if pod.terminating && pod.barred == noWait && s.terms.takesTurns(pod) {
+		if pod.terminating && pod.barred == noWait && s.volumes.turns[pod] && !s.overstays(pod) {
 			turn = pod
 		}
 		if pod.terminating && !podinfo.Terminating(pod.obj) {
@@ -87,7 +87,7 @@ func (s *scheduler) evict(ready []*resident) {
 	s.actions = slices.Grow(s.actions, len(ready))
 	for _, c := range s.rank(ready) {
 		pod, due := c.resident, false
-		switch hasTurn := turn == nil || !s.terms.takesTurns(pod); {
+		switch hasTurn := turn == nil || !s.volumes.turns[pod]; {
 		case c.closed:
 			due = s.awaitBudget(c, refilling().Has(c.draws)) && hasTurn
 		case s.terms.timedOut:
@@ -110,9 +110,12 @@ func (s *scheduler) evict(ready []*resident) {
 		if c.draws != nil {
 			taken[c.draws]++
 		}
-		if s.terms.takesTurns(pod) {
+		if c.first != nil && !c.closed {
+			s.progress.noteMixed(c.first, pod.obj, s.now)
+		}
+		if s.volumes.turns[pod] {
 			turn = pod
-			s.progress.remember(anyVolumePod, pod, UntilReattached, s.volumes.pending, s.now)
+			s.progress.remember(newHandoff(pod, UntilReattached, s.volumes.pending), []key{anyVolumePod}, s.now)
 		}
 	}
 }
@@ -122,6 +125,11 @@ func (s *scheduler) recallFailure(pod *resident) {
 	if pod.attempt.Failures > 0 {
 		s.await(pod, idles, subject{kind: waitAnswer})
 	}
+}
+
+// overstays reports whether a terminating pod has had the time to stop and to detach.
+func (s *scheduler) overstays(pod *resident) bool {
+	return podinfo.Terminating(pod.obj) && s.alarm.elapsed(pod.obj.DeletionTimestamp.Time, s.policy.Volumes.DetachTimeout)
 }
 
 func (s *scheduler) removal(c candidate) Action {

@@ -37,6 +37,7 @@ type snapshotData struct {
 	byNamespace map[groupKey][]runtime.Object
 	byNode      map[groupKey][]runtime.Object
 	cordoned    []runtime.Object
+	foreign     map[Query][]runtime.Object
 
 	mu      sync.Mutex
 	indexes map[string]*namespaceIndex
@@ -65,7 +66,11 @@ func NewSnapshot(objects ...runtime.Object) *Snapshot {
 // later read from a cache cannot hide what a live one found.
 func (s *Snapshot) Add(q Query, objects ...runtime.Object) {
 	s.init(len(objects))
-	s.data.add(q, q.filter(objects))
+	if q.Kind.foreign() {
+		s.data.addForeign(q, objects)
+	} else {
+		s.data.add(q, q.filter(objects))
+	}
 }
 
 func (s *Snapshot) init(size int) {

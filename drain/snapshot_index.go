@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -36,7 +37,7 @@ func (d *snapshotData) index(namespace string) *namespaceIndex {
 		budgets: sync.OnceValue(func() *budgetIndex { return newBudgetIndex(of(KindBudget)) }),
 		pods:    sync.OnceValue(func() *labelIndex { return newLabelIndex(of(KindPod)) }),
 		workloads: sync.OnceValue(func() *labelIndex {
-			return newLabelIndex(slices.Concat(of(KindReplicaSet), of(KindStatefulSet)))
+			return newLabelIndex(slices.Concat(of(KindReplicaSet), of(KindStatefulSet), of(KindJob)))
 		}),
 	}
 	if d.indexes == nil {
@@ -101,6 +102,8 @@ func podLabels(obj runtime.Object) labels.Set {
 	case *appsv1.ReplicaSet:
 		return o.Spec.Template.Labels
 	case *appsv1.StatefulSet:
+		return o.Spec.Template.Labels
+	case *batchv1.Job:
 		return o.Spec.Template.Labels
 	}
 	return nil

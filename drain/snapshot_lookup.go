@@ -35,6 +35,8 @@ func (s *Snapshot) List(q Query) (objects []runtime.Object, read bool) {
 	d := s.data
 	var candidates []runtime.Object
 	switch {
+	case q.Kind.foreign():
+		return d.listForeign(q), true
 	case q.Node != "" || q.Unscheduled:
 		candidates = d.byNode[groupKey{q.Kind, q.Node}]
 	case q.Cordoned:

@@ -25,7 +25,8 @@ type terms struct {
 	awaitsBudgets, awaitsDetach, serial bool
 }
 
-func newTerms(s *scene, started time.Time, alarm *alarm) terms {
+// newTerms counts the timeout from started, and an undated silence of the node from firstSeen.
+func newTerms(s *scene, started, firstSeen time.Time, alarm *alarm) terms {
 	p := &s.policy
 	t := terms{deadline: p.Deadline.UTC(), grace: p.GraceSeconds, maxGrace: p.MaxGrace, deletes: p.DisableEviction}
 	if end := started.Add(p.Timeout); p.Timeout > 0 && (t.deadline.IsZero() || end.Before(t.deadline)) {
@@ -33,7 +34,7 @@ func newTerms(s *scene, started time.Time, alarm *alarm) terms {
 	}
 	t.timedOut = !t.deadline.IsZero() && alarm.reached(t.deadline)
 
-	if u := p.Unreachable; u.givesUp(s.node, started, alarm) {
+	if u := p.Unreachable; u.givesUp(s.node, firstSeen, alarm) {
 		t.grace, t.deletes, t.awaitsBudgets = cmp.Or(u.GraceSeconds, t.grace), t.deletes || u.DisableEviction, u.AwaitBudgets
 		t.forces = u.DisableEviction && ptr.Deref(u.GraceSeconds, 1) == 0
 		return t
@@ -42,13 +43,13 @@ func newTerms(s *scene, started time.Time, alarm *alarm) terms {
 	return t
 }
 
-func (u Unreachable) givesUp(node *corev1.Node, started time.Time, alarm *alarm) bool {
+func (u Unreachable) givesUp(node *corev1.Node, firstSeen time.Time, alarm *alarm) bool {
 	since, unreachable := nodeinfo.Readiness(node).LastTransitionTime.Time, nodeinfo.Silent(node)
 	if u.Since != nil {
 		since, unreachable = u.Since(node)
 	}
 	if since.IsZero() {
-		since = started
+		since = firstSeen
 	}
 	return unreachable && alarm.elapsed(since, u.After)
 }

@@ -20,6 +20,10 @@ type volumes struct {
 	pending []csi.Attachment
 	// elsewhere holds the PersistentVolumes that another node has attached, or is nil if unread.
 	elsewhere map[string]bool
+	// turns are the pods that go one at a time.
+	turns map[*resident]bool
+	// handedOff tells, for a pod that a handoff holds, the volume that it waits for.
+	handedOff map[*resident]subject
 	// trapped are the pods that a CSI preemption deadlock holds.
 	trapped  map[*resident]*csi.Deadlock
 	stalled  bool
@@ -32,7 +36,7 @@ type volumes struct {
 func track(s *scene, v *verdicts, g *graph) *volumes {
 	t := &volumes{progress: v.progress, alarm: s.newAlarm()}
 	if !v.terms.awaitsDetach {
-		t.progress.Handoffs = nil
+		t.progress.Handoffs, t.progress.Waiters = nil, nil
 	}
 	handsOff := v.terms.awaitsDetach && (len(t.progress.Handoffs) > 0 || needsHandoffs(v, g))
 	providerNext := slices.ContainsFunc(v.leaving, func(pod *resident) bool {
@@ -44,6 +48,9 @@ func track(s *scene, v *verdicts, g *graph) *volumes {
 		var attachments []*storagev1.VolumeAttachment
 		attachments, t.elsewhere = readAttachments(s, handsOff)
 		t.runDetachClocks(s, v, attachments)
+	}
+	if v.terms.serial {
+		t.turns = takingTurns(s, v, t)
 	}
 	if handsOff {
 		t.trackHandoffs(s, v, g)

@@ -24,6 +24,8 @@ const (
 	// budgetGap lets the disruption controller write a budget's status between
 	// two evictions. Each conflict with it costs 500 ms inside the server.
 	budgetGap = 25 * time.Millisecond
+	// lingerFor is counted from the request, and covers one that meets several such conflicts.
+	lingerFor = 5 * time.Second
 )
 
 var errUnknownAction = errors.New("unknown kind of action")
@@ -73,7 +75,7 @@ func (s *session) apply(ctx context.Context, plan drain.Plan) {
 				}
 				charged = false
 				if s.flights.depart(action, clock.Now()) {
-					err := s.send(ctx, action, false)
+					err := s.sendWhole(ctx, action)
 					s.flights.land(result{action, err, clock.Now()}, err != nil && ctx.Err() != nil)
 					charged = err == nil
 				}
@@ -92,6 +94,24 @@ func (s *session) record() error {
 		}
 	}
 	return s.announce(s.name, results, false)
+}
+
+// sendWhole gives an action a moment to finish once ctx has ended. An eviction
+// that is dropped halfway can close its budget for two minutes, and leave the pod.
+func (d *Drainer) sendWhole(ctx context.Context, action drain.Action) error {
+	lingering, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	sent := time.Now()
+	defer context.AfterFunc(ctx, func() {
+		timer := time.NewTimer(lingerFor - time.Since(sent))
+		defer timer.Stop()
+		select {
+		case <-timer.C:
+			cancel()
+		case <-lingering.Done():
+		}
+	})()
+	return d.send(lingering, action, false)
 }
 
 func (d *Drainer) send(ctx context.Context, action drain.Action, dryRun bool) error {

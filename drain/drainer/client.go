@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/drainkit/drainkit/drain"
@@ -40,6 +41,19 @@ type Client interface {
 	DeletePod(ctx context.Context, namespace, name string, opts metav1.DeleteOptions) error
 }
 
+// Watcher is an optional interface of a Client, with which Run wakes on changes
+// instead of polling. A Client that wraps another keeps that by also embedding
+// the result of [NewWatcher].
+type Watcher interface {
+	// ReadVersioned answers q with an uncached list, and returns its resourceVersion.
+	ReadVersioned(ctx context.Context, q drain.Query) (objects []runtime.Object, version string, err error)
+	// Watch follows the answer to q from such a version on, until ctx ends.
+	Watch(ctx context.Context, q drain.Query, version string) (watch.Interface, error)
+}
+
+// NewWatcher returns the Watcher that is part of [NewClient].
+func NewWatcher(clientset kubernetes.Interface) Watcher { return clientsetClient{kube.New(clientset)} }
+
 // NewClient returns a Client over a real or fake clientset. It pages lists,
 // sends each request once with a timeout of 45 s, and gives Run its watches.
 func NewClient(clientset kubernetes.Interface) Client {
@@ -52,14 +66,20 @@ type clientsetClient struct {
 
 func (c clientsetClient) Read(ctx context.Context, q drain.Query) ([]runtime.Object, error) {
 	if q.Name == "" {
-		objects, _, err := c.list(ctx, q)
+		objects, _, err := c.ReadVersioned(ctx, q)
 		return objects, err
 	}
 	return one(c.api.Get(ctx, string(q.Kind), q.Namespace, q.Name))
 }
 
-func (c clientsetClient) list(ctx context.Context, q drain.Query) ([]runtime.Object, string, error) {
+func (c clientsetClient) ReadVersioned(ctx context.Context, q drain.Query) ([]runtime.Object, string, error) {
 	return c.api.List(ctx, string(q.Kind), q.Namespace, q.ListOptions())
+}
+
+func (c clientsetClient) Watch(ctx context.Context, q drain.Query, version string) (watch.Interface, error) {
+	opts := q.ListOptions()
+	opts.ResourceVersion = version
+	return c.api.Watch(ctx, string(q.Kind), q.Namespace, opts)
 }
 
 func (c clientsetClient) PatchNode(ctx context.Context, old, changed *corev1.Node) (*corev1.Node, error) {

@@ -23,6 +23,10 @@ type Config struct {
 	Store Store
 	// NodeUID, if set, makes a node of the same name and another UID count as not found.
 	NodeUID types.UID
+	// DrainID, if set, names the drain, such as by a Machine's UID. Progress
+	// under another name is then never inherited, and that under this name
+	// outlasts any pause. Hosts that drain one node together must agree on it.
+	DrainID string
 	// Concurrency bounds the calls of one pass. The default is 32, and 1 starts
 	// no goroutine for them. The client's own rate limit still applies.
 	Concurrency int
@@ -78,6 +82,7 @@ func (d *Drainer) Cordon(ctx context.Context, node string) error {
 
 // Abort ends a drain: it removes the marks that the drain added, and its
 // Progress. A cordon that was there before stays, as the returned node shows.
+// Damaged Progress is removed too, but cannot tell which marks were ours.
 func (d *Drainer) Abort(ctx context.Context, node string) (*corev1.Node, error) {
 	s := d.session(node)
 	if err := s.abort(ctx); err != nil {
@@ -92,7 +97,8 @@ func (d *Drainer) Plan(ctx context.Context, node string) (drain.Plan, error) {
 	if err := s.load(ctx, true); err != nil {
 		return drain.Plan{}, err
 	}
-	closed, progress := d.config.Policy.Cordon.Apply(s.node, s.progress.Resume(d.config.Clock.Now()))
+	s.resume = true
+	closed, progress := d.config.Policy.Cordon.Apply(s.node, s.ownProgress())
 	return s.plan(ctx, s.newReads(closed, false), progress)
 }
 

@@ -20,6 +20,12 @@ const (
 	// ReadSkipped means that Query failed with Err, and that the drain goes on
 	// without the check that needed it.
 	ReadSkipped EventKind = "ReadSkipped"
+	// Restarted means that someone opened the node during Run, or began another
+	// drain of it, so that the drain starts anew. Err says which.
+	Restarted EventKind = "Restarted"
+	// ProgressLost means that someone removed the stored Progress during Run,
+	// which goes on from its memory.
+	ProgressLost EventKind = "ProgressLost"
 	// Retrying means that a pass or a watch of Run failed with Err.
 	Retrying EventKind = "Retrying"
 )

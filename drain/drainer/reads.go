@@ -8,9 +8,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/internal/kinds"
 )
 
 // maxRounds bounds how often one plan may ask for more. The longest chain of
@@ -103,7 +105,9 @@ func (s *session) fetch(ctx context.Context, r *reads, queries []drain.Query) er
 	answers := make([]answer, len(queries))
 	s.each(len(queries), func(i int) {
 		a := &answers[i]
-		a.objects, a.cached, a.err = s.read(ctx, queries[i], r.mayCache)
+		if a.objects, a.cached, a.err = s.read(ctx, queries[i], r.mayCache); a.err == nil {
+			a.err = checkTypes(queries[i], a.objects)
+		}
 	})
 	for i, a := range answers {
 		switch q := queries[i]; {
@@ -115,6 +119,17 @@ func (s *session) fetch(ctx context.Context, r *reads, queries []drain.Query) er
 			s.emit(Event{Kind: ReadSkipped, Node: s.name, Query: q, Err: a.err})
 		default:
 			return a.err
+		}
+	}
+	return nil
+}
+
+// checkTypes keeps objects that a Snapshot would drop from reading as "none exist".
+func checkTypes(q drain.Query, objects []runtime.Object) error {
+	known := kinds.Named(string(q.Kind)) != nil
+	for _, obj := range objects {
+		if _, hasMeta := obj.(metav1.Object); !hasMeta || known && drain.RefTo(obj).Kind == "" {
+			return lastingError{fmt.Errorf("the read of %v returned a %T", q, obj)}
 		}
 	}
 	return nil
@@ -148,12 +163,15 @@ func (s *session) read(ctx context.Context, q drain.Query, mayCache bool) (objec
 // permission excuses them.
 func (s *session) canSkip(q drain.Query, err error) bool {
 	switch q.Kind {
-	case drain.KindBudget, drain.KindReplicaSet, drain.KindStatefulSet:
-		return true
+	case drain.KindNode:
+		return q.Name != s.name
+	case drain.KindNamespace, drain.KindDaemonSet, drain.KindClaim, drain.KindVolume, drain.KindAttachment:
+		return apierrors.IsForbidden(err)
 	case drain.KindValidatingWebhooks, drain.KindMutatingWebhooks, drain.KindService:
 		return false
 	case drain.KindPod:
 		return !s.isOwnPods(q) && (!s.config.Policy.OrderWebhooks || q.Unscheduled)
 	}
-	return q.Cordoned || apierrors.IsForbidden(err)
+	// A host's Client need not know the other kinds. A filter sees them as not read.
+	return true
 }

@@ -16,6 +16,8 @@ import (
 var (
 	ErrTimedOut = errors.New("the drain timed out")
 	ErrBlocked  = errors.New("the drain is blocked")
+	// ErrContested means that someone else kept opening the node.
+	ErrContested = errors.New("the drain is contested")
 )
 
 const (
@@ -23,22 +25,22 @@ const (
 	lastBackoff  = 10 * time.Second
 	// lastCall is how long past the deadline Run waits for the server.
 	lastCall = 5 * time.Second
-	// maxUnauthorized 401s in a row end Run. client-go renews a credential only
-	// after one, and still returns it.
-	maxUnauthorized = 5
 )
 
 // Run drains a node to the end, and returns the last plan. The error is nil
 // only if that is Drained. Run resumes a drain that is under way, and starts
-// afresh after one that finished or was left for an hour.
+// afresh after one that finished, timed out or was left for an hour. If someone
+// opens the node it starts again, twice, but keeps its deadline.
 //
-// With a Client from NewClient it wakes when the node, its pods, their budgets
-// or its attachments change; with any other, or no permission to watch, it
-// polls. Passing errors are retried until the deadline. Cancelling ctx leaves
-// the node cordoned and the drain ready to resume.
+// With a Client that is a [Watcher] it wakes when the node, its pods, their
+// budgets or its attachments change; with any other, or no permission to watch,
+// it polls. Passing errors are retried until the deadline. Cancelling ctx gives
+// evictions in flight up to five seconds, and leaves the node cordoned and the drain
+// ready to resume.
 func (d *Drainer) Run(ctx context.Context, node string) (drain.Plan, error) {
+	d = &Drainer{config: d.config} // Its deadline is pinned below.
 	s := d.session(node)
-	s.resume = true
+	s.running, s.resume = true, true
 	// An eviction in flight would not keep its turn from the next volume pod.
 	if d.config.Concurrency > 1 && !d.config.Policy.Volumes.Serial {
 		var cancel context.CancelFunc
@@ -50,7 +52,7 @@ func (d *Drainer) Run(ctx context.Context, node string) (drain.Plan, error) {
 		}()
 	}
 	var changed <-chan struct{}
-	if client, ok := d.config.Client.(clientsetClient); ok {
+	if client, ok := d.config.Client.(watchingReader); ok {
 		s.watches = newWatchCache(ctx, client, d.config.Clock, node)
 		defer s.watches.close()
 		changed = s.watches.changed
@@ -61,15 +63,13 @@ func (d *Drainer) Run(ctx context.Context, node string) (drain.Plan, error) {
 	if timeout := d.config.Policy.Timeout; timeout > 0 && (last.Deadline.IsZero() || last.Deadline.Sub(clock.Now()) > timeout) {
 		last.Deadline = clock.Now().Add(timeout)
 	}
-	backoff, unauthorized := firstBackoff, 0
+	backoff, failures := firstBackoff, failures{}
 	for {
 		plan, err := s.stepBefore(ctx, last.Deadline)
 		if plan.Outcome != "" {
-			last = plan
+			last, d.config.Policy.Deadline = plan, plan.Deadline
 		}
-		if unauthorized++; !apierrors.IsUnauthorized(err) {
-			unauthorized = 0
-		}
+		lasting := failures.lasting(err, s.uid != "", clock.Now())
 		wait, wake := plan.RequeueAfter, changed
 		switch {
 		case err == nil && s.ends(plan):
@@ -78,7 +78,7 @@ func (d *Drainer) Run(ctx context.Context, node string) (drain.Plan, error) {
 			return last, ctx.Err()
 		case err == nil:
 			backoff = firstBackoff
-		case s.isLasting(err) || unauthorized == maxUnauthorized:
+		case lasting:
 			return last, err
 		case !last.Deadline.IsZero() && !clock.Now().Before(last.Deadline.Add(s.overtime())):
 			last.Outcome, last.RequeueAfter = drain.TimedOut, 0
@@ -137,14 +137,4 @@ func outcomeError(outcome drain.Outcome) error {
 		return ErrTimedOut
 	}
 	return ErrBlocked
-}
-
-// isLasting reports whether a retry is pointless. A server that has never
-// answered counts: its address is more likely wrong than it is down.
-func (s *session) isLasting(err error) bool {
-	var lasting lastingError
-	var status apierrors.APIStatus
-	return errors.As(err, &lasting) || errors.Is(err, drain.ErrUnknownNode) || errors.Is(err, errUnknownAction) ||
-		apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) ||
-		s.node == nil && (!errors.As(err, &status) || apierrors.IsUnauthorized(err))
 }

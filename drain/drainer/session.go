@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -25,10 +26,13 @@ type session struct {
 	storedRevision int
 	loaded         bool
 
-	// watches and resume are set by Run.
-	watches *watchCache
-	resume  bool
-	flights flights
+	// watches, running and resume are set by Run. resume lasts until the cordon.
+	watches         *watchCache
+	running, resume bool
+	// started is that of the last plan that was saved, and restarts counts its changes.
+	started  time.Time
+	restarts int
+	flights  flights
 	// settled are the pods that the server has said are going or gone.
 	settled sets.Set[drain.Ref]
 }
@@ -67,6 +71,10 @@ func (s *session) pass(ctx context.Context, live bool) (drain.Plan, error) {
 	reads := s.newReads(s.node, !live)
 	plan, err := s.plan(ctx, reads, s.progress)
 	if err != nil {
+		return drain.Plan{}, err
+	}
+
+	if err := s.countRestart(plan); err != nil {
 		return drain.Plan{}, err
 	}
 

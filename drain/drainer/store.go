@@ -2,15 +2,16 @@ package drainer
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/internal/kube"
 )
 
 // ErrConflict means that another drain of the same node stored its Progress
@@ -27,48 +28,57 @@ type Store interface {
 	Save(ctx context.Context, node *corev1.Node, old, data []byte) error
 }
 
-// maxConflicts bounds the retries of a node patch. The kubelet and the
-// attach-detach controller write to the node all through a drain.
-const maxConflicts = 5
-
-// lastingError is one that no retry will mend.
-type lastingError struct{ error }
-
-func (e lastingError) Unwrap() error { return e.error }
+var errDamaged = errors.New("abort the drain, or remove that, to start a new one")
 
 // load reads the node and its Progress.
 func (s *session) load(ctx context.Context, live bool) error {
-	if err := s.readNode(ctx, live); err != nil {
+	data, err := s.readStored(ctx, live)
+	switch {
+	case err != nil:
 		return err
-	}
-	data, where := annotation(s.node), "annotation "+drain.ProgressAnnotation
-	if store := s.config.Store; store != nil {
-		var err error
-		if data, err = store.Load(ctx, s.node); err != nil {
-			return fmt.Errorf("load drain progress of node %s: %w", s.name, err)
-		}
-		where = "stored progress"
-	}
-	// Progress in memory knows more than its encoding, so it stands until
-	// someone else saves.
-	if s.loaded && bytes.Equal(data, s.stored) {
+	case s.loaded && bytes.Equal(data, s.stored):
+		// Progress in memory knows more than its encoding, so it stands until someone else saves.
 		return nil
 	}
 	var progress drain.Progress
 	if len(data) > 0 {
-		if err := progress.UnmarshalJSON(data); err != nil {
-			return lastingError{fmt.Errorf("%s of node %s: %w", where, s.name, err)}
-		}
+		err = progress.UnmarshalJSON(data)
 	}
-	s.adopt(progress, data)
-	return nil
+	if err == nil {
+		s.adopt(progress, data)
+		return nil
+	}
+	where := "annotation " + drain.ProgressAnnotation
+	if s.config.Store != nil {
+		where = "stored progress"
+	}
+	if err = fmt.Errorf("%s of node %s: %w", where, s.name, err); !errors.Is(err, drain.ErrProgressVersion) {
+		s.stored, err = data, fmt.Errorf("%w; %w", err, errDamaged)
+	}
+	return lastingError{err}
+}
+
+// readStored reads the node, and returns its encoded Progress.
+func (s *session) readStored(ctx context.Context, live bool) (data []byte, err error) {
+	if err := s.readNode(ctx, live); err != nil {
+		return nil, err
+	}
+	if s.config.Store == nil {
+		data = []byte(s.node.Annotations[drain.ProgressAnnotation])
+	} else if data, err = s.config.Store.Load(ctx, s.node); err != nil {
+		return nil, fmt.Errorf("load drain progress of node %s: %w", s.name, err)
+	}
+	if s.running && len(data) == 0 && len(s.stored) > 0 {
+		// It is stored again with its next revision. To do so at once would start a fight.
+		s.stored = nil
+		s.emit(Event{Kind: ProgressLost, Node: s.name})
+	}
+	return data, nil
 }
 
 func (s *session) adopt(progress drain.Progress, data []byte) {
 	s.progress, s.stored, s.storedRevision, s.loaded = progress, data, progress.Revision(), true
 }
-
-func annotation(node *corev1.Node) []byte { return []byte(node.Annotations[drain.ProgressAnnotation]) }
 
 func withAnnotation(node *corev1.Node, data []byte) *corev1.Node {
 	changed := *node
@@ -84,31 +94,32 @@ func withAnnotation(node *corev1.Node, data []byte) *corev1.Node {
 // save makes progress the session's, and stores it if its revision is new.
 func (s *session) save(ctx context.Context, progress drain.Progress) error {
 	if progress.Revision() == s.storedRevision {
-		s.progress = progress
+		s.progress, s.started = progress, progress.Started()
 		return nil
 	}
-	data, err := progress.MarshalJSON()
-	if err != nil {
+	return kube.RetryOnConflict(func(again bool) error {
+		if again {
+			if data, err := s.readStored(ctx, true); err != nil || !bytes.Equal(data, s.stored) {
+				return cmp.Or(err, fmt.Errorf("node %s: %w", s.name, ErrConflict))
+			}
+		}
+		err := s.write(ctx, s.node, &progress)
+		if err == nil {
+			s.started = progress.Started()
+		}
 		return err
-	}
-	for conflicts := 0; ; conflicts++ {
-		err := s.write(ctx, s.node, progress, data)
-		if !apierrors.IsConflict(err) || s.config.Store != nil || conflicts == maxConflicts {
-			return err
-		}
-		if err := s.readNode(ctx, true); err != nil {
-			return err
-		}
-		if !bytes.Equal(annotation(s.node), s.stored) {
-			return fmt.Errorf("node %s: %w", s.name, ErrConflict)
-		}
-	}
+	})
 }
 
-// write stores a changed node and Progress. In the annotation the two are one
-// patch. With a Store the node goes first, so that a crash in between leaves a
-// cordon that we do not claim, and never a claim to someone else's.
-func (s *session) write(ctx context.Context, changed *corev1.Node, progress drain.Progress, data []byte) error {
+// write stores a changed node and Progress, of which nil deletes what is
+// stored. In the annotation the two are one patch. With a Store the node goes first.
+func (s *session) write(ctx context.Context, changed *corev1.Node, progress *drain.Progress) (err error) {
+	var data []byte
+	if progress == nil {
+		progress = &drain.Progress{}
+	} else if data, err = progress.MarshalJSON(); err != nil {
+		return err
+	}
 	store := s.config.Store
 	if store == nil {
 		changed = withAnnotation(changed, data)
@@ -120,11 +131,11 @@ func (s *session) write(ctx context.Context, changed *corev1.Node, progress drai
 		}
 		s.node = node
 	}
-	if store != nil {
+	if store != nil && !bytes.Equal(data, s.stored) {
 		if err := store.Save(ctx, s.node, s.stored, data); err != nil {
 			return fmt.Errorf("save drain progress of node %s: %w", s.name, err)
 		}
 	}
-	s.adopt(progress, data)
+	s.adopt(*progress, data)
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/utils/clock"
@@ -34,7 +35,7 @@ const (
 type watchCache struct {
 	ctx    context.Context
 	cancel context.CancelFunc
-	client clientsetClient
+	client watchingReader
 	clock  clock.Clock
 	node   string
 	// changed has a value when a watch has delivered since the last receive.
@@ -46,7 +47,13 @@ type watchCache struct {
 	// watchAfter holds when each query may next be watched, and pollUntil when any may.
 	pollUntil  time.Time
 	watchAfter map[drain.Query]time.Time
+	forbidden  map[drain.Query]int
 	errs       []error
+}
+
+type watchingReader interface {
+	Reader
+	Watcher
 }
 
 type cacheEntry struct {
@@ -56,9 +63,9 @@ type cacheEntry struct {
 	stop    context.CancelFunc
 }
 
-func newWatchCache(ctx context.Context, client clientsetClient, clock clock.Clock, node string) *watchCache {
+func newWatchCache(ctx context.Context, client watchingReader, clock clock.Clock, node string) *watchCache {
 	c := &watchCache{client: client, clock: clock, node: node, changed: make(chan struct{}, 1),
-		entries: map[drain.Query]*cacheEntry{}, watchAfter: map[drain.Query]time.Time{}}
+		entries: map[drain.Query]*cacheEntry{}, watchAfter: map[drain.Query]time.Time{}, forbidden: map[drain.Query]int{}}
 	c.ctx, c.cancel = context.WithCancel(ctx)
 	return c
 }
@@ -95,7 +102,7 @@ func (c *watchCache) Read(ctx context.Context, q drain.Query) ([]runtime.Object,
 	var version string
 	var err error
 	if mayWatch {
-		objects, version, err = c.client.list(ctx, q)
+		objects, version, err = c.client.ReadVersioned(ctx, q)
 	}
 	// The permission to get a node does not include listing it.
 	if !mayWatch || q.Name != "" && apierrors.IsForbidden(err) {
@@ -114,6 +121,9 @@ func (c *watchCache) Read(ctx context.Context, q drain.Query) ([]runtime.Object,
 		e.objects[nameOf(obj)] = obj
 	}
 	switch {
+	case err != nil && !c.wasForbidden(q):
+		// The refusal of a server that is starting must not be remembered.
+		return nil, err
 	case err != nil || q.Name != "" && len(objects) > 0 && !c.awaited(q):
 		e.expires = now.Add(namedFor)
 	case len(objects) == 0 && q.Kind != drain.KindPod && q.Name == "":
@@ -129,19 +139,26 @@ func (c *watchCache) Read(ctx context.Context, q drain.Query) ([]runtime.Object,
 	return objects, err
 }
 
+// wasForbidden notes that a read was refused, and reports whether it had been before.
+func (c *watchCache) wasForbidden(q drain.Query) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.forbidden[q]++
+	return c.forbidden[q] > 1
+}
+
 func nameOf(obj runtime.Object) drain.Ref {
-	ref := drain.RefTo(obj)
-	ref.UID = ""
-	return ref
+	if m, ok := obj.(metav1.Object); ok {
+		return drain.Ref{Namespace: m.GetNamespace(), Name: m.GetName()}
+	}
+	return drain.Ref{}
 }
 
 // watch keeps e up to date from a resourceVersion on, and reports whether it could start.
 func (c *watchCache) watch(q drain.Query, version string, e *cacheEntry) bool {
-	opts := q.ListOptions()
-	opts.ResourceVersion = version
 	ctx, stop := context.WithCancel(c.ctx)
 	unanswered := time.AfterFunc(lastCall, stop)
-	w, err := c.client.api.Watch(ctx, string(q.Kind), q.Namespace, opts)
+	w, err := c.client.Watch(ctx, q, version)
 	if !unanswered.Stop() {
 		// A proxy that holds one watch back will hold them all.
 		if err == nil {
@@ -210,12 +227,15 @@ func (c *watchCache) signal() {
 	}
 }
 
-// watchFailed falls back to polling, for good if a permission is missing.
+// watchFailed falls back to polling, for good if a permission is missing
+// twice: a server that is starting refuses everyone for a moment.
 func (c *watchCache) watchFailed(q drain.Query, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.watchAfter[q] = c.clock.Now().Add(listedFor)
-	if apierrors.IsForbidden(err) {
+	if !apierrors.IsForbidden(err) {
+		delete(c.forbidden, q)
+	} else if c.forbidden[q]++; c.forbidden[q] > 1 {
 		c.watchAfter[q] = c.clock.Now().Add(drain.Never)
 	}
 	c.errs = append(c.errs, fmt.Errorf("polling instead: %w", err))

@@ -59,6 +59,12 @@ func (v *drainView) show(e drainer.Event) {
 		if v.isNew("skipped", string(e.Query.Kind)) {
 			fmt.Fprintf(v.err, "Warning: not checking %s: %s\n", uncheckedFor(e.Query.Kind), escape(e.Err.Error()))
 		}
+	case drainer.Restarted:
+		fmt.Fprintf(v.err, "Warning: %s; starting again\n", escape(e.Err.Error()))
+	case drainer.ProgressLost:
+		if v.isNew("lost") {
+			fmt.Fprintf(v.err, "Warning: something removes the annotation %s; going on from memory\n", drain.ProgressAnnotation)
+		}
 	case drainer.Retrying:
 		if v.isNew(e.Err.Error()) {
 			fmt.Fprintf(v.err, "Warning: %s\n", escape(e.Err.Error()))

@@ -19,6 +19,7 @@ import (
 
 const (
 	maxTries       = 7
+	doubtfulTries  = 4
 	firstRetryWait = 250 * time.Millisecond
 	lastRetryWait  = 10 * time.Second
 )
@@ -52,16 +53,18 @@ func (c patientClient) PatchNode(ctx context.Context, old, changed *corev1.Node)
 	return node, err
 }
 
-// retry returns the last error. No answer at all ends it, as the address is
-// more likely wrong than the server down.
+// retry returns the last error. No answer at all, or a 403, gets fewer tries:
+// a server that restarts gives both, but so does a wrong address or a missing permission.
 func (c patientClient) retry(ctx context.Context, call func() error) error {
 	for try := 1; ; try++ {
 		err := call()
-		var status apierrors.APIStatus
-		if !errors.As(err, &status) || try == maxTries {
-			return err
+		tries := maxTries
+		if status := apierrors.APIStatus(nil); !errors.As(err, &status) || apierrors.IsForbidden(err) {
+			tries = doubtfulTries
+		} else if code := status.Status().Code; code != http.StatusTooManyRequests && code < http.StatusInternalServerError {
+			tries = 1
 		}
-		if code := status.Status().Code; code != http.StatusTooManyRequests && code < http.StatusInternalServerError {
+		if err == nil || try >= tries || ctx.Err() != nil {
 			return err
 		}
 		c.warned.Do(func() { fmt.Fprintf(c.log, "Warning: retrying: %s\n", escape(err.Error())) })

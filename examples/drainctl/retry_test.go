@@ -51,7 +51,9 @@ func TestRetriesHeedRetryAfterAndEnd(t *testing.T) {
 		}
 
 		c.fail("get", "nodes", 1, errors.New("connection refused"))
-		c.run("plan worker").want(exitError, "connection refused").without("retrying")
+		c.run("plan worker").want(exitDone, "retrying", "connection refused")
+		c.fail("get", "nodes", doubtfulTries, errors.New("connection refused"))
+		c.run("plan worker").want(exitError, "error: get nodes worker: connection refused")
 		c.fail("get", "nodes", maxTries, errEtcd)
 		c.run("plan worker").want(exitError, "error: get nodes worker")
 	})

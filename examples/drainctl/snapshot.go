@@ -82,7 +82,7 @@ func uncheckedFor(kind drain.Kind) string {
 		return "whether budgets allow the evictions"
 	case drain.KindDaemonSet:
 		return "whether the DaemonSets of pods still exist"
-	case drain.KindReplicaSet, drain.KindStatefulSet:
+	case drain.KindReplicaSet, drain.KindStatefulSet, drain.KindJob:
 		return "whether a closed budget can ever open"
 	case drain.KindClaim, drain.KindVolume:
 		return "which CSI drivers the pods need"

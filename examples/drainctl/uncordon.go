@@ -53,11 +53,14 @@ is given. A node with no drain is uncordoned as by kubectl.`,
 func (a *app) uncordon(ctx context.Context, client drainer.Client, node *corev1.Node, force bool) error {
 	name, wasCordoned := escape(node.Name), node.Spec.Unschedulable
 	switch _, stored, err := storedProgress(node); {
-	case err != nil && !force:
+	case errors.Is(err, drain.ErrProgressVersion) && !force:
 		return fmt.Errorf("%w; --force uncordons the node and leaves the annotation", err)
-	case err != nil:
+	case errors.Is(err, drain.ErrProgressVersion):
 		fmt.Fprintf(a.stderr, "Warning: leaving the %s\n", escape(err.Error()))
 	case stored:
+		if err != nil {
+			fmt.Fprintf(a.stderr, "Warning: removing the %s\n", escape(err.Error()))
+		}
 		d, err := drainer.New(drainer.Config{Client: client, NodeUID: node.UID})
 		if err != nil {
 			return err
