@@ -208,6 +208,13 @@ func TestG5CatchesNotHoldingOnRefusal(t *testing.T) {
 	caught(t, judge.G5, "does-not-hold-on-refusal", withPolicy(func(p *drain.Policy) { p.HoldOnRefusal = false }))
 }
 
+func TestG9CatchesInheriting(t *testing.T) {
+	caught(t, judge.G9, "inherits-the-drain-before", func(config drainer.Config) judge.Step {
+		config.DrainID = "always the same"
+		return judge.Honest(config)
+	})
+}
+
 type unpinned struct{ drainer.Client }
 
 func (c unpinned) Evict(ctx context.Context, e *policyv1.Eviction) error {

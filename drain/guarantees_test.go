@@ -122,9 +122,7 @@ func TestGuaranteesReachEverything(t *testing.T) {
 		drain.ReasonBudgetBroken, drain.ReasonDependencyCycle)
 	expect("fault ", worlds.Error, worlds.LostReply, worlds.Crash, worlds.Delay, worlds.Stale, worlds.LoseProgress,
 		worlds.SecondDrain, worlds.Replace)
-	if worlds.FreshStarts {
-		expect("drain after ", worlds.Uncordoned, worlds.Recordoned, worlds.Aborted, worlds.Idle, worlds.Renamed, worlds.Rerun, worlds.Stricter)
-		expect("meddler ", worlds.Uncordons, worlds.Prunes)
-	}
+	expect("drain after ", worlds.Uncordoned, worlds.Recordoned, worlds.Aborted, worlds.Idle, worlds.Renamed, worlds.Rerun, worlds.Stricter)
+	expect("meddler ", worlds.Uncordons, worlds.Prunes)
 	expect("", "Run", "a Step after Drained")
 }

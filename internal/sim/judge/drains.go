@@ -49,6 +49,10 @@ func (t *trial) drainAll() {
 // takeBreak does what comes before a later drain, and reports whether there is one.
 func (t *trial) takeBreak(next worlds.Drain) bool {
 	gap := time.Duration(next.Gap) * time.Second
+	// A host that names its drains gives each its own name.
+	if next.After == worlds.Renamed || t.id != "" {
+		t.id += "+"
+	}
 	switch next.After {
 	case worlds.Aborted:
 		t.abort()
@@ -61,9 +65,11 @@ func (t *trial) takeBreak(next worlds.Drain) bool {
 			gap += forgottenAfter // Nothing else would tell the two cordons apart.
 		}
 	case worlds.Idle:
+		// If the taint shows the node closed ever since Drained, a Step belongs to that drain.
+		if t.world.NodeController && t.startedBy.IsZero() && t.id == "" && !t.world.Host.Run {
+			return false
+		}
 		gap += forgottenAfter
-	case worlds.Renamed:
-		t.id += "+"
 	case worlds.Rerun:
 		if t.world.Host.Run = true; !t.report.Last.Final() || t.subject.Runner != nil {
 			return false

@@ -54,7 +54,10 @@ func (t *trial) doubt() {
 
 // started notes the first good Step, which has stored the start of the drain.
 func (t *trial) started(v *view) {
-	t.startedBy, t.replicas = t.Now, map[string]int{}
+	if t.startedBy = t.Now; t.replicas != nil {
+		return
+	}
+	t.replicas = map[string]int{}
 	for _, pod := range v.pods {
 		if t.always[pod.UID] && sim.Active(pod.Pod) {
 			t.replicas[pod.Labels[worlds.AppLabel]]++
@@ -122,6 +125,9 @@ func (t *trial) countRemoval(pod *corev1.Pod) {
 		if t.daemonSetRemovals[app][pod.UID] = true; len(t.daemonSetRemovals[app]) > 1 {
 			t.fail(G1, "DaemonSet %s put its pod back, and that was removed too", app)
 		}
+	}
+	if t.running != nil && t.running.restarts > maxRestarts {
+		t.fail(G1, "one Run still removes pods after the node was opened %d times", t.running.restarts)
 	}
 	if t.removed[pod.UID] {
 		return

@@ -13,7 +13,7 @@ import (
 )
 
 func (t *trial) config() drainer.Config {
-	config := drainer.Config{Client: relay{t}, Policy: t.policy, Clock: Clock(t.Cluster), Concurrency: 1}
+	config := drainer.Config{Client: relay{t}, Policy: t.policy, Clock: Clock(t.Cluster), Concurrency: 1, DrainID: t.id}
 	if t.world.Host.Store {
 		config.Store = relay{t}
 	}
@@ -39,6 +39,8 @@ type pausedRun struct {
 	next  func() (pass, bool)
 	stop  func()
 	ended bool
+	// restarts counts the times that someone opened the node under it.
+	restarts int
 }
 
 type pass struct {
@@ -109,13 +111,22 @@ func (t *trial) endRun(err error) {
 
 func (t *trial) meddles() bool { return t.world.Host.Run && t.world.Host.Meddler != "" }
 
-// meddle fights a Run, which must stay within the allowance of one drain.
+// maxRestarts is how often a Run may draw a new allowance because someone opened the node.
+const maxRestarts = 2
+
+// meddle fights a Run, which must stay bounded.
 func (t *trial) meddle() {
 	t.report.Reached["meddler "+string(t.world.Host.Meddler)] = true
-	if t.world.Host.Meddler == worlds.Uncordons {
-		t.cordon(false)
-	} else {
+	switch {
+	case t.world.Host.Meddler == worlds.Prunes:
 		t.prune()
+	case !t.policy.Cordon.TaintOnly:
+		t.cordon(false)
+		// The drain starts anew, but the Run keeps its deadline.
+		startedBy := t.startedBy
+		t.doubt()
+		t.startedBy = startedBy
+		t.running.restarts++
 	}
 }
 

@@ -90,6 +90,12 @@ func (r *runner) run(step Step) (drain.Plan, error) {
 	if r.faulted {
 		t.handoffs = nil
 	}
+	// Work that comes back after Drained gets a whole timeout, and no new allowance.
+	defer func() {
+		if plan.Outcome == drain.Drained || err != nil && r.view != nil && !t.look(r.view.Cluster).hasLeaving(surely) {
+			t.startedBy = time.Time{}
+		}
+	}()
 	if err != nil {
 		return plan, err
 	}

@@ -18,6 +18,8 @@ type handoff struct {
 	waiter, user types.UID
 	pv           *corev1.PersistentVolume
 	reattach     bool
+	// serial is set if it waits only for as long as it takes turns.
+	serial bool
 }
 
 // attached returns the volumes that are attached to the node, as far as the host may see.
@@ -114,7 +116,7 @@ func (v *view) reviewHandoffs() {
 	}
 	t.handoffs = slices.DeleteFunc(t.handoffs, func(h handoff) bool {
 		waiter := v.find(h.waiter)
-		return waiter == nil || !waiter.removable(surely) || sim.Finished(waiter.Pod) ||
+		return waiter == nil || !waiter.removable(surely) || sim.Finished(waiter.Pod) || h.serial && !v.takesTurns(waiter, surely) ||
 			slices.ContainsFunc(v.users(h.pv), func(r *resident) bool { return r.UID != h.user || !r.leaves[surely] })
 	})
 	for i := range t.handoffs {
@@ -125,10 +127,10 @@ func (v *view) reviewHandoffs() {
 // noteHandoffs records the waits that a Step with no fault has seen begin.
 func (r *runner) noteHandoffs() {
 	t, v := r.t, r.view
-	note := func(waiter, user *resident, until drain.Until) {
+	note := func(waiter, user *resident, until drain.Until, serial bool) {
 		for _, pv := range v.VolumesOf(user.Pod) {
 			replaced := metav1.GetControllerOfNoCopy(user.Pod) != nil && !sim.Finished(user.Pod)
-			h := handoff{waiter.UID, user.UID, pv, until == drain.UntilReattached && replaced && !t.forbids(drain.KindAttachment) && !v.attachedElsewhere(pv)}
+			h := handoff{waiter.UID, user.UID, pv, until == drain.UntilReattached && replaced && !t.forbids(drain.KindAttachment) && !v.attachedElsewhere(pv), serial}
 			if len(v.users(pv)) == 1 && slices.Contains(v.attached(), pv) && !slices.Contains(t.handoffs, h) {
 				t.handoffs = append(t.handoffs, h)
 			}
@@ -140,12 +142,12 @@ func (r *runner) noteHandoffs() {
 		}
 		for _, w := range waiter.waits[surely] {
 			if w.until == drain.UntilDetached || w.until == drain.UntilReattached {
-				note(waiter, w.on, w.until)
+				note(waiter, w.on, w.until, false)
 			}
 		}
 		for _, user := range r.inTurn {
 			if user != waiter && v.takesTurns(waiter, surely) {
-				note(waiter, user, drain.UntilReattached)
+				note(waiter, user, drain.UntilReattached, true)
 			}
 		}
 	}

@@ -154,8 +154,19 @@ func (r *resident) hasUsers(c certainty) bool {
 	return slices.ContainsFunc(r.waits[c], func(w wait) bool { return w.why == asProvider })
 }
 
+// takesTurns is sure only of a pod whose leaving detaches a volume.
 func (v *view) takesTurns(r *resident, c certainty) bool {
-	return v.t.policy.Volumes.Serial && !v.givenUp && v.mounts(r, c) && (!sim.Finished(r.Pod) || sim.Mounted(r.Pod))
+	if !v.t.policy.Volumes.Serial || v.givenUp || !v.mounts(r, c) || sim.Finished(r.Pod) && !sim.Mounted(r.Pod) {
+		return false
+	}
+	return c == possibly || slices.ContainsFunc(v.VolumesOf(r.Pod), func(pv *corev1.PersistentVolume) bool {
+		return len(v.users(pv)) == 1 && slices.Contains(v.attached(), pv)
+	})
+}
+
+// overstays reports whether a terminating pod has had the time to stop and to detach.
+func (v *view) overstays(r *resident) bool {
+	return r.DeletionTimestamp != nil && v.Now.Sub(r.DeletionTimestamp.Time) >= v.t.detachTimeout()
 }
 
 // holders returns the pods that keep r from being removed now.
@@ -169,7 +180,7 @@ func (v *view) holders(r *resident, c certainty) []wait {
 		case !other.removable(c):
 		case other.turn(1-c) < turn:
 			all = append(all, wait{on: other, why: "which has a lower order"})
-		case other.going && v.takesTurns(r, c) && v.takesTurns(other, c):
+		case other.going && !v.overstays(other) && v.takesTurns(r, c) && v.takesTurns(other, c):
 			all = append(all, wait{on: other, why: "which has the turn of the volume pods"})
 		}
 	}

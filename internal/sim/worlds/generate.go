@@ -1,6 +1,8 @@
 package worlds
 
 import (
+	"slices"
+
 	"pgregory.net/rapid"
 )
 
@@ -8,9 +10,6 @@ import (
 // is off because package csi takes a Running victim for a deadlock, which it is
 // only on an older one, and G4 says so.
 const preemptOnTodaysKubelet = false
-
-// FreshStarts adds the later drains and the meddlers, which need a drainer that keeps G9.
-const FreshStarts = false
 
 // Generator draws worlds. A user's policy takes the place of the generated
 // one, and hooks is how many pod hooks the user has.
@@ -36,6 +35,9 @@ func Generator(withPolicy bool, hooks int) *rapid.Generator[World] {
 			w.Budgets = append(w.Budgets, Budget{Workload: d.below(n), All: d.oneIn(8), Stray: d.oneIn(16), AlwaysAllow: d.oneIn(8),
 				Limit: pick(d, "", "", "", "", "min 1", "min 1", "min 2", "max 0", "max 2", "max 50%", "min 60%", "max 10%", "min 100%", "none")})
 		}
+		if i := slices.IndexFunc(w.Workloads, func(w Workload) bool { return w.Kind == Job }); i >= 0 && d.oneIn(3) {
+			w.Budgets = []Budget{{Workload: i, All: true, Limit: pick(d, "min 1", "min 2", "min 3")}}
+		}
 		if hasStorage {
 			w.Storage = Storage{
 				Plugin:     pick(d, NoPlugin, PluginDaemonSet, PluginDeployment, PluginDeployment, PluginPreempting),
@@ -51,7 +53,8 @@ func Generator(withPolicy bool, hooks int) *rapid.Generator[World] {
 		w.NotReady, w.NodeController, w.ManagedFields, w.Cordoned = d.oneIn(10), d.oneIn(2), d.oneIn(2), d.oneIn(4)
 		w.NamespaceTerminating, w.OtherDrain = d.oneIn(64), d.oneIn(12)
 		w.DiesAt = rarely(d, 8, -600, -600, -280, 2, 30)
-		w.WorkloadLag, w.SchedulerLag, w.BudgetLag = rarely(d, 3, 1, 4), rarely(d, 3, 1, 4), rarely(d, 3, 1, 4)
+		// Start is no multiple of seven seconds, so such a controller is late for the first evictions too.
+		w.WorkloadLag, w.SchedulerLag, w.BudgetLag = rarely(d, 3, 1, 7, 7), rarely(d, 3, 1, 7), rarely(d, 3, 1, 7)
 		if withPolicy {
 			w.Policy = d.policy(w)
 		}
@@ -67,9 +70,6 @@ func Generator(withPolicy bool, hooks int) *rapid.Generator[World] {
 		}
 		if w.Host.Run && d.oneIn(4) {
 			w.Host, w.Faults = Host{Run: true, Meddler: pick(d, Uncordons, Prunes)}, nil
-		}
-		if !FreshStarts {
-			w.Later, w.Host.Meddler = nil, ""
 		}
 		return w
 	})
