@@ -36,10 +36,11 @@ type state struct {
 	// Finished and Expired tell that the last plan was final: Drained, or TimedOut.
 	Finished bool `json:"finished,omitempty"`
 	Expired  bool `json:"expired,omitempty"`
-	// These three tell the drain from a later one: the host's name for it, the
-	// timeAdded of the node's closing taint, and the policy's Timeout.
+	// These tell the drain from a later one: the host's name for it, the timeAdded
+	// of the node's closing taint, the time of its cordon's field manager, and the policy's Timeout.
 	ID       key           `json:"id,omitempty"`
 	Cordoned time.Time     `json:"cordoned,omitzero"`
+	Written  time.Time     `json:"written,omitzero"`
 	Timeout  time.Duration `json:"timeout,omitempty"`
 
 	// PerReplica and Spare are the allowance, Pods the sorted set of pods that

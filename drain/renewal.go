@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -57,15 +58,15 @@ func (p Progress) forNode(node *corev1.Node) Progress {
 // nothing to an earlier one.
 func (p Progress) current(in *scene) state {
 	p = p.forNode(in.node)
-	stamp := cordonStamp(in.node, in.policy.Cordon)
-	if !p.s.Started.IsZero() && (p.s.recordoned(stamp) || p.s.lapsed(in, stamp)) {
+	stamp, written := cordonStamp(in.node, in.policy.Cordon), cordonWritten(in.node)
+	if !p.s.Started.IsZero() && (p.s.recordoned(stamp) || p.s.rewritten(written) || p.s.lapsed(in, stamp)) {
 		p = p.renewed()
 	}
 	s := p.s.clone()
 	if !stamp.IsZero() && !stamp.Equal(s.Cordoned) {
 		s.Cordoned, s.unsaved = stamp, true
 	}
-	s.Timeout = in.policy.Timeout
+	s.Timeout, s.Written = in.policy.Timeout, cmp.Or(written, s.Written)
 	s.dropFuture(in.now)
 	return s
 }
@@ -90,6 +91,29 @@ func (s *state) recordoned(stamp time.Time) bool {
 		return stamp.Sub(s.Updated) > taintLag
 	}
 	return !stamp.IsZero() && !stamp.Equal(s.Cordoned)
+}
+
+// cordonWritten returns when someone else cordoned the node, if its managed
+// fields say so. A manager's time moves with each field that it writes, so only
+// one that owns nothing else tells, as that of kubectl cordon does.
+func cordonWritten(node *corev1.Node) time.Time {
+	for _, entry := range node.ManagedFields {
+		if entry.Manager == FieldManager || entry.FieldsV1 == nil || entry.Time == nil {
+			continue
+		}
+		if fields, err := entry.FieldsV1.MarshalJSON(); err == nil && string(fields) == `{"f:spec":{"f:unschedulable":{}}}` {
+			return entry.Time.UTC()
+		}
+	}
+	return time.Time{}
+}
+
+// rewritten is recordoned by the managed fields, which show it before the taint does.
+func (s *state) rewritten(written time.Time) bool {
+	if s.Written.IsZero() {
+		return written.After(s.Started)
+	}
+	return !written.IsZero() && !written.Equal(s.Written)
 }
 
 // lapsed reports whether the caller is unlikely to be the one that began the drain.
