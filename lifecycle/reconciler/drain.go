@@ -19,11 +19,20 @@ import (
 func (s *sequence) drainer(plan lifecycle.DeletionPlan, policy drain.Policy) (*drainer.Drainer, error) {
 	return drainer.New(drainer.Config{
 		Client: s.config.Client, Cache: s.config.Cache, Clock: s.config.Clock, Concurrency: s.config.DrainConcurrency,
-		NodeUID: plan.Node.UID, Policy: policy,
+		NodeUID: plan.Node.UID, DrainID: drainID(s.Machine, plan), Policy: policy,
 		OnEvent: func(e drainer.Event) {
 			s.config.OnEvent(Event{Kind: Draining, Node: e.Node, Machine: s.Machine, Drain: e})
 		},
 	})
+}
+
+// drainID names the drain after its deletion. A UID does so even while the host
+// fails to store the state, which must not renew the allowance.
+func drainID(m lifecycle.Machine, plan lifecycle.DeletionPlan) string {
+	if m.UID != "" {
+		return "deletion of " + string(m.UID)
+	}
+	return "deletion at " + recordOf(plan, lifecycle.PhasePreDrainHooks).Started.UTC().Format(time.RFC3339Nano)
 }
 
 func (s *sequence) cordon(ctx context.Context, plan lifecycle.DeletionPlan) (lifecycle.Outcome, error) {

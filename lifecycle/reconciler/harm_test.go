@@ -16,6 +16,8 @@ import (
 	k8stesting "k8s.io/client-go/testing"
 	clocktesting "k8s.io/utils/clock/testing"
 
+	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/drain/drainer"
 	"github.com/drainkit/drainkit/drain/preset"
 	"github.com/drainkit/drainkit/lifecycle"
 	"github.com/drainkit/drainkit/lifecycle/reconciler"
@@ -112,5 +114,36 @@ func TestADamagedDeletionStartsAgain(t *testing.T) {
 	result, err := r.StepDeletion(t.Context(), reconciler.Deletion{Machine: lifecycle.Machine{NodeName: "a"}, State: `{"version":1,"phases":[{"pha`, DeleteInstance: vmGone})
 	if err != nil || mended == nil || result.Plan.Phase != lifecycle.PhaseDrain {
 		t.Errorf("%+v, error %v, event %v", result.Plan, err, mended)
+	}
+}
+
+func TestADeletionOwesNothingToAnEarlierDrain(t *testing.T) {
+	// This is how the first release leaves a deletion in its drain, whose Progress has no name.
+	const begun = `{"version":1,"machineUID":"m","phases":[{"phase":"PreDrainHooks","started":"2030-01-01T12:00:00Z","outcome":"Completed"},
+		{"phase":"Cordon","started":"2030-01-01T12:00:00Z","outcome":"Completed"},{"phase":"Drain","started":"2030-01-01T12:00:00Z"}]}`
+	for name, d := range map[string]reconciler.Deletion{
+		"with a UID":    {Machine: lifecycle.Machine{UID: "m", NodeName: "a"}},
+		"with none":     {Machine: lifecycle.Machine{NodeName: "a"}},
+		"already begun": {Machine: lifecycle.Machine{UID: "m", NodeName: "a"}, State: begun},
+	} {
+		cordoned := node("a", "True")
+		cordoned.Spec.Unschedulable = true
+		clientset, clock := fake.NewClientset(cordoned), clocktesting.NewFakeClock(noon)
+		d.Drain, d.DeleteInstance = drain.Policy{EvictUnmanaged: true, Timeout: time.Hour, Allowance: drain.Allowance{Spare: 1}}, vmGone
+		earlier, err := drainer.New(drainer.Config{Client: drainer.NewClient(clientset), Clock: clock, Policy: d.Drain})
+		if err == nil {
+			_, err = earlier.Step(t.Context(), "a")
+		}
+		for _, pod := range []string{"p", "q", "r"} {
+			err = errors.Join(err, clientset.Tracker().Add(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "app", Name: pod}, Spec: corev1.PodSpec{NodeName: "a"}}))
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		clock.Step(time.Minute)
+		result, err := mustNew(t, reconciler.Config{Client: reconciler.NewClient(clientset), Clock: clock}).StepDeletion(t.Context(), d)
+		if evicted := count(clientset, "create"); err != nil || evicted != 3 || result.Plan.Phase != lifecycle.PhaseDrain {
+			t.Errorf("%s: %d evictions, at %s, error %v", name, evicted, result.Plan.Phase, err)
+		}
 	}
 }

@@ -1,6 +1,7 @@
 package nodesim
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -11,6 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/drain/drainer"
+	"github.com/drainkit/drainkit/internal/sim/judge"
 	"github.com/drainkit/drainkit/lifecycle"
 )
 
@@ -173,6 +176,29 @@ func (w *world) noTwin(m *machine) bool {
 
 // frugal has so small an allowance that a drain which inherits one leaves pods behind.
 var frugal = drain.Policy{Allowance: drain.Allowance{PerReplica: 1, Spare: 1}}
+
+// maintain has a person cordon and drain a node, and open it. It fills up, and they cordon it again.
+func (w *world) maintain(n *node) {
+	if n.Name == anchor || slices.ContainsFunc(w.machines, func(m *machine) bool { return m.instance == n.instance && m.Deleting }) {
+		return
+	}
+	w.edit(n, func(obj *corev1.Node) { obj.Spec.Unschedulable = true })
+	d, err := drainer.New(drainer.Config{Client: judge.Client{Cluster: w.api}, Clock: judge.Clock(w.api), Policy: frugal, Concurrency: 1})
+	if err == nil {
+		_, err = d.Step(context.Background(), n.Name)
+	}
+	if err != nil {
+		w.violate("the earlier drain of %s failed: %v", n.Name, err)
+	}
+	for range 4 {
+		w.land(n, "ReplicaSet", false)
+	}
+	w.stats.EarlierDrains++
+	w.logf("%s was drained, and has filled up", n.Name)
+	if m := n.instance.machine; m != nil && m.exists && w.chance(50) {
+		w.startDeletion(m)
+	}
+}
 
 // spoil changes what is stored: another replica's deletions, a wrong clock, or damage.
 func (w *world) spoil() {

@@ -25,7 +25,7 @@ const slack = 10 * time.Second
 type Stats struct {
 	Writes, Errors, Crashes, Conflicts, StaleReads, FalseGones, NamesReused int
 	OrphansDeleted, DeadDeleted, Released, Tainted, Braked                  int
-	MachinesDeleted, Evictions, DeletionsDone, StatesSpoilt                 int
+	MachinesDeleted, Evictions, DeletionsDone, EarlierDrains, StatesSpoilt  int
 	// Reached counts what the oracle expected: each reason of a decision, and each
 	// phase followed by its outcome or reason.
 	Reached map[lifecycle.Reason]int
@@ -268,6 +268,8 @@ func Run(seed uint64, stats *Stats, breakage Breakage) error {
 			h.sweep()
 		case roll < 93:
 			h.stepDeletions()
+		case roll < 94:
+			h.maintain(pick(h.world, h.nodes...))
 		case roll < 96:
 			h.spoil()
 		default:
