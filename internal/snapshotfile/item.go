@@ -11,7 +11,6 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	apiruntime "k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/drainkit/drainkit/internal/kinds"
@@ -140,19 +139,10 @@ func (r *reader) convert(item any, implied metav1.TypeMeta) (_ any, err error) {
 	}
 	unstructured.RemoveNestedField(fields, "metadata", "managedFields")
 	obj := kind.New()
-	size, err := check(fields, reflect.TypeOf(obj))
-	switch {
-	case err != nil:
-		err = fmt.Errorf("field %s", err.Error()[1:])
-	case name == "":
+	if err := r.fill(reflect.ValueOf(obj).Elem(), fields); err != nil {
+		return nil, fmt.Errorf("%s %.253q: field %w", kind.Name, name, err)
+	} else if name == "" {
 		return nil, fmt.Errorf("a %s has no metadata.name; the input may be truncated", kind.Name)
-	case r.memory.Add(size) > freeMemory:
-		err = errMemory
-	default:
-		err = apiruntime.DefaultUnstructuredConverter.FromUnstructured(fields, obj)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%s %.253q: %w", kind.Name, name, err)
 	}
 	obj.GetObjectKind().SetGroupVersionKind(kind.GroupVersionKind())
 	if kind.Namespaced && obj.GetNamespace() == "" {

@@ -1,6 +1,6 @@
 // Package snapshotfile reads the objects that `kubectl get -o yaml|json` saves.
 //
-// Each object is parsed into a tree, checked against its Go type, and converted.
+// Each object is parsed into a tree, which then fills its Go type.
 // docs/files.md lists the accepted forms and the limits.
 package snapshotfile
 
@@ -19,7 +19,7 @@ const (
 	maxObjectBytes = 16 << 20
 	wholeYAMLBytes = 4 << 20 // a longer document is split into its items
 	maxObjects     = 1_000_000
-	freeMemory     = 256 << 20 // what the objects may take, and
+	freeMemory     = 256 << 20 // what the objects' arrays may take, and
 	memoryPerByte  = 16        // for each byte of text
 )
 

@@ -28,7 +28,7 @@ type reader struct {
 	line, count int // count is towards maxObjects
 	midLine     bool
 	total, mark int64        // the bytes taken, and where an object last ended
-	memory      atomic.Int64 // what the objects take, less what the text has earned
+	memory      atomic.Int64 // what arrays take, less what the text has earned
 	err         error        // final, and io.EOF at the end
 }
 
@@ -39,7 +39,7 @@ func newReader(in io.Reader, out *Contents) *reader {
 			r.err = errInputSize
 		}
 	}
-	raw := bufio.NewReader(in)
+	raw := bufio.NewReaderSize(in, 64<<10)
 	var unmarked transform.Transformer = transform.Nop // for text with no byte order mark
 	if b, _ := raw.Peek(2); len(b) == 2 && (b[0] == 0) != (b[1] == 0) {
 		unmarked = unicode.UTF16(b[1] == 0, unicode.IgnoreBOM).NewDecoder()

@@ -1,13 +1,51 @@
 package snapshotfile
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
+	"math/rand"
+	"reflect"
 	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/apitesting/fuzzer"
+	metafuzzer "k8s.io/apimachinery/pkg/apis/meta/fuzzer"
+	"k8s.io/apimachinery/pkg/runtime"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/drainkit/drainkit/internal/kinds"
 )
+
+// Every field of every kind is given a random value, and must come back as encoding/json reads it.
+func TestEveryFieldIsFilledAsByTheJSONDecoder(t *testing.T) {
+	filler := fuzzer.FuzzerFor(metafuzzer.Funcs, rand.NewSource(1), scheme.Codecs).NilChance(0.1)
+	for k := range kinds.All() {
+		for range 20 {
+			random, want := k.New(), k.New()
+			filler.Fill(random)
+			random.SetName("a")
+			random.SetNamespace("shop")
+			random.SetManagedFields(nil)
+			random.GetObjectKind().SetGroupVersionKind(k.GroupVersionKind())
+			var tree any // sorts the keys in raw extensions, whose order is not kept
+			if err := utiljson.Unmarshal(must(json.Marshal(random)), &tree); err != nil {
+				t.Fatal(err)
+			}
+			text := must(json.Marshal(tree))
+			got, err := read(string(text))
+			if err := errors.Join(err, json.Unmarshal(text, want)); err != nil {
+				t.Fatal(err)
+			}
+			if !reflect.DeepEqual(runtime.Object(want), got.Objects[0]) {
+				t.Fatalf("%s (-want +got):\n%s", k.Name, cmp.Diff(want, got.Objects[0]))
+			}
+		}
+	}
+}
 
 func podWith(spec string) string {
 	return `{"apiVersion":"v1","kind":"Pod","metadata":{"name":"p","labels":{"capacity":"12e345678"}},"spec":{` + spec + "}}\n"
@@ -25,7 +63,7 @@ func TestNoCostlyQuantityIsParsed(t *testing.T) {
 		} {
 			asJSON := podWith(fmt.Sprintf(spec, value))
 			for _, text := range []string{asJSON, strings.Replace(asJSON, `"apiVersion":`, "apiVersion: ", 1)} {
-				if _, err := read(text); err == nil || !strings.Contains(err.Error(), `Pod "p": field spec.`) || !strings.Contains(err.Error(), "out of range") {
+				if _, err := read(text); err == nil || !strings.Contains(err.Error(), `Pod "p": field .spec.`) || !strings.Contains(err.Error(), "out of range") {
 					t.Errorf("%.200s: %v", text, err)
 				}
 			}
