@@ -1,7 +1,6 @@
 package judge
 
 import (
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/drainkit/drainkit/drain"
@@ -60,9 +58,15 @@ func (v *view) evidentCause(r *resident) *diagnosis {
 		return &diagnosis{[]drain.Reason{drain.ReasonDependencyCycle}, !mayPass}
 	case r.inCycle(possibly):
 		return nil
-	case v.looksClosed(r) && t.world.Host.Forbidden == "":
+	case v.looksClosed(r):
 		return v.budgetCause(r)
-	case v.isFree(r) && !v.looksClosed(r) && v.knowsAnswers(r) && v.keepsFailing(r):
+	}
+	return nil
+}
+
+// serverCause is the server's own answer, once that is plain. A denial counts even behind a closed budget.
+func (v *view) serverCause(r *resident) *diagnosis {
+	if v.isFree(r) && v.knowsAnswers(r) && v.keepsFailing(r) && (!v.looksClosed(r) || apierrors.IsBadRequest(v.t.tries[r.UID].err)) {
 		return suspected(drain.ReasonEvictionFailing, drain.ReasonBudgetExhausted, drain.ReasonBudgetOverlap)
 	}
 	return nil
@@ -100,6 +104,7 @@ func (v *view) budgetCause(r *resident) *diagnosis {
 	budget := budgets[0]
 	n, known := v.replicas(budget)
 	members := slices.DeleteFunc(slices.Clone(v.Pods), func(pod *corev1.Pod) bool { return !sim.Selects(budget, pod) })
+	undisturbed := v.undisturbed(r)
 	bare := func(pod *corev1.Pod) bool { return len(pod.OwnerReferences) == 0 }
 	switch {
 	case len(budgets) > 1:
@@ -114,7 +119,16 @@ func (v *view) budgetCause(r *resident) *diagnosis {
 		return suspected(drain.ReasonBudgetBroken)
 	case roomWith(budget, 1000) <= 0 && sim.Ready(r.Pod) && !slices.ContainsFunc(members, bare):
 		return proven(drain.ReasonBudgetNeverAllows)
-	case !known:
+	case !known || v.t.forbids(drain.KindReplicaSet):
+		// With a size that cannot be read, only the budget's own count is left.
+		unsized := slices.ContainsFunc(members, func(pod *corev1.Pod) bool {
+			return sim.Active(pod) && !bare(pod) && pod.OwnerReferences[0].Kind != "StatefulSet" &&
+				(pod.OwnerReferences[0].Kind != "ReplicaSet" || v.t.forbids(drain.KindReplicaSet))
+		})
+		expected := int(budget.Status.ExpectedPods)
+		if unsized && undisturbed && sim.Ready(r.Pod) && expected > 0 && roomWith(budget, expected) <= 0 && !slices.ContainsFunc(members, bare) {
+			return suspected(drain.ReasonBudgetNeverAllows)
+		}
 		return nil
 	case roomWith(budget, n) <= 0:
 		if sim.Ready(r.Pod) && int(budget.Status.ExpectedPods) == n {
@@ -123,16 +137,13 @@ func (v *view) budgetCause(r *resident) *diagnosis {
 		return nil
 	}
 	var want *diagnosis
-	// No replacement is to be expected while all the pods of the start are still here.
-	undisturbed := !v.t.vague && !slices.ContainsFunc(slices.Collect(maps.Keys(v.t.met)), func(uid types.UID) bool {
-		peer := v.find(uid)
-		return v.t.met[uid] == r.Labels[worlds.AppLabel] && (peer == nil || peer.going || sim.Finished(peer.Pod))
-	})
 	for _, pod := range members {
 		switch {
 		case !sim.Active(pod) || sim.Ready(pod):
 		case pod.Spec.NodeName == "" && len(pod.Status.Conditions) > 0 && pod.Status.NominatedNodeName == "":
-			if v.t.world.OtherDrain && slices.ContainsFunc(members, isLeavingOtherNode) {
+			w, _ := v.t.world.WorkloadOf(r.Pod)
+			tookPeer := v.t.otherBusy && v.t.drains == 0 && w.Elsewhere > 0 && undisturbed
+			if v.t.world.OtherDrain && slices.ContainsFunc(members, isLeavingOtherNode) || tookPeer {
 				return suspected(drain.ReasonOtherDrain)
 			}
 			return suspected(drain.ReasonUnschedulable, drain.ReasonOtherDrain)
@@ -142,6 +153,16 @@ func (v *view) budgetCause(r *resident) *diagnosis {
 		}
 	}
 	return want
+}
+
+// undisturbed reports whether no pod of r's workload has begun to leave the node, so that no replacement is to be expected.
+func (v *view) undisturbed(r *resident) bool {
+	for uid, app := range v.t.met {
+		if peer := v.find(uid); app == r.Labels[worlds.AppLabel] && (peer == nil || peer.going || sim.Finished(peer.Pod)) {
+			return false
+		}
+	}
+	return !v.t.vague
 }
 
 // startPatience is how long a pod that the drain did not displace may take to start.
@@ -157,9 +178,7 @@ func (v *view) lastingCause(r *resident) *diagnosis {
 	case !r.removable(surely) || v.t.churns(r.Pod) || v.t.policy.Escalation != drain.NoEscalation:
 		return nil
 	case v.mayDeadlock(r):
-		// A taint keeps the plugin away, room or no room.
-		tainted := slices.ContainsFunc(v.Nodes.Get("", worlds.Node).Spec.Taints, func(t corev1.Taint) bool { return t.Key != corev1.TaintNodeUnschedulable })
-		if v.t.world.Storage.Plugin == worlds.PluginPreempting && r.going && !sim.Finished(r.Pod) && !tainted && !v.t.forbids(drain.KindClaim) && v.staysPut(r.Pod) {
+		if r.going && !sim.Finished(r.Pod) && !v.t.forbids(drain.KindClaim) && v.pluginLacksOnlyRoom() && v.staysPut(r.Pod) {
 			return suspected(drain.ReasonCSIDeadlock)
 		}
 		return nil
@@ -174,7 +193,19 @@ func (v *view) lastingCause(r *resident) *diagnosis {
 	case v.any(func(other *resident) bool { return other.going && sim.Selects(v.budgetsOf(r.Pod)[0], other.Pod) }):
 		return nil // That pod explains the wait.
 	}
+	budget := v.budgetsOf(r.Pod)[0]
+	if n, known := v.replicas(budget); known && v.t.world.OtherDrain && v.t.world.Host.Forbidden == "" && v.evidentCause(r) == nil && roomWith(budget, n) > 0 &&
+		!v.givenUp && slices.ContainsFunc(v.Pods, func(pod *corev1.Pod) bool { return sim.Selects(budget, pod) && isLeavingOtherNode(pod) }) {
+		return suspected(drain.ReasonOtherDrain)
+	}
 	return suspected(append(budgetReasons(), drain.ReasonEvictionFailing)...)
+}
+
+// pluginLacksOnlyRoom reports whether a plugin has preempted on the node, and neither a taint nor returning pods keep it away.
+func (v *view) pluginLacksOnlyRoom() bool {
+	return slices.ContainsFunc(v.Pods, func(pod *corev1.Pod) bool { return isPlugin(pod) && pod.Status.NominatedNodeName == worlds.Node }) &&
+		!slices.ContainsFunc(v.Nodes.Get("", worlds.Node).Spec.Taints, func(t corev1.Taint) bool { return t.Key != corev1.TaintNodeUnschedulable }) &&
+		!slices.ContainsFunc(v.t.world.Workloads, func(w worlds.Workload) bool { return w.SetsNodeName })
 }
 
 func budgetReasons() []drain.Reason {
@@ -251,8 +282,11 @@ func roomWith(budget *policyv1.PodDisruptionBudget, n int) int {
 		}
 		return int(limit.IntVal)
 	}
-	if limit := budget.Spec.MaxUnavailable; limit != nil {
-		return count(limit)
+	switch spec := budget.Spec; {
+	case spec.MaxUnavailable != nil:
+		return count(spec.MaxUnavailable)
+	case spec.MinAvailable != nil:
+		return n - count(spec.MinAvailable)
 	}
-	return n - count(budget.Spec.MinAvailable)
+	return 0
 }

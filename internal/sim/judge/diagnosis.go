@@ -69,10 +69,11 @@ func (t *trial) checkDiagnosis(plan drain.Plan) {
 	}
 	t.seen.checkListing(plan)
 	t.checkNamed(plan, t.seen.evidentCause)
+	t.checkNamed(plan, t.seen.serverCause)
 	t.seen.checkFailedDetach(plan)
 	if v := t.seen; plan.Outcome == drain.Progressing && v.hasLeaving(surely) && !v.any(func(r *resident) bool {
 		queued := r.decision == drain.Evict && !r.going && t.policy.Escalation == drain.NoEscalation && !v.takesTurns(r, possibly) && len(v.holders(r, surely)) > 0
-		return r.leaves[possibly] && !queued && (v.evidentCause(r) == nil || v.mayAwaitVolume(r))
+		return r.leaves[possibly] && !queued && (v.evidentCause(r) == nil && (v.serverCause(r) == nil || v.looksClosed(r)) || v.mayAwaitVolume(r))
 	}) {
 		t.fail(G2, "the plan is Progressing, though every pod is plainly blocked")
 	}

@@ -19,17 +19,25 @@ import (
 // forgottenAfter is how long a drain may go unplanned and still be the same drain.
 const forgottenAfter = time.Hour
 
+// taintLag is how long after a cordon its taint may still come.
+const taintLag = 30 * time.Second
+
 // drainAll judges each drain of the world as if the node had seen no other.
 func (t *trial) drainAll() {
 	if t.world.Cordoned {
 		t.cordon(true)
 		t.foreignCordon = true
 	}
-	for ; t.report.Violation == nil; t.drains++ {
-		t.start, t.moved, t.daemonSetRemovals, t.claims = t.Now, t.Now, nil, claims{}
-		t.leaving, t.released, t.tries = map[types.UID]bool{}, map[types.UID]bool{}, map[types.UID]try{}
-		t.report.Last, t.awaitedVolumes, t.troubled = drain.Plan{}, false, false
-		t.forget()
+	for resumes := false; t.report.Violation == nil; t.drains++ {
+		t.moved, t.claims, t.report.Last, t.awaitedVolumes = t.Now, claims{}, drain.Plan{}, false
+		t.leaving, t.released = map[types.UID]bool{}, map[types.UID]bool{}
+		if t.stir(true); resumes {
+			t.troubled = true // Its answers and timers may have lapsed.
+			t.doubt()
+		} else {
+			t.start, t.daemonSetRemovals, t.tries, t.troubled = t.Now, nil, map[types.UID]try{}, false
+			t.forget()
+		}
 		if t.drains == len(t.world.Later) {
 			t.drain(0)
 			return
@@ -41,6 +49,9 @@ func (t *trial) drainAll() {
 		if t.report.Violation != nil || !t.takeBreak(next) {
 			return
 		}
+		// A node that has stayed closed since Drained gives returning pods no new allowance.
+		stayedClosed := next.After == worlds.Stricter || next.After == worlds.Idle && t.world.NodeController && t.startedBy.IsZero()
+		resumes = stayedClosed && t.id == "" && !t.world.Host.Run
 		t.report.Reached["drain after "+string(next.After)] = true
 		t.log.add(t, "the next drain begins (%s)", cmp.Or(next.After, "Uncordoned"))
 	}
@@ -63,12 +74,10 @@ func (t *trial) takeBreak(next worlds.Drain) bool {
 		t.reopen()
 		if !t.world.NodeController && !t.world.ManagedFields {
 			gap += forgottenAfter // Nothing else would tell the two cordons apart.
+		} else if !t.world.ManagedFields {
+			gap += taintLag // Any sooner, its taint could be that of the first cordon, come late.
 		}
 	case worlds.Idle:
-		// If the taint shows the node closed ever since Drained, a Step belongs to that drain.
-		if t.world.NodeController && t.startedBy.IsZero() && t.id == "" && !t.world.Host.Run {
-			return false
-		}
 		gap += forgottenAfter
 	case worlds.Rerun:
 		if t.world.Host.Run = true; !t.report.Last.Final() || t.subject.Runner != nil {
@@ -99,6 +108,8 @@ func (t *trial) tighten() bool {
 	if t.report.Last.Outcome != drain.Drained || t.subject.Policy != nil {
 		return false
 	}
+	t.checkReplay()
+	t.probes = nil
 	t.world.Workloads = slices.Clone(t.world.Workloads)
 	for i := range t.world.Workloads {
 		if rule := &t.world.Workloads[i].Rule; rule.Decision == string(drain.Skip) {

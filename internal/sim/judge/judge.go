@@ -116,11 +116,13 @@ type trial struct {
 	start  time.Time
 	// foreignCordon is set if a drain can tell that a person made the cordon.
 	foreignCordon bool
+	// otherBusy is set while the drain of the other node is under way.
+	otherBusy bool
 	// troubled is set once any fault has struck.
 	troubled bool
 	// seen is the judge's view at the end of the last good Step.
 	seen *view
-	// moved is the last time that a pod began to leave at the drain's request.
+	// moved is the last time that a pod began to leave at the drain's request, or one of the start finished or went.
 	moved time.Time
 	// stirred is the last fault or change to any pod or volume on the node.
 	// advanced is the last of those that touched a pod that has to go.
@@ -137,6 +139,8 @@ type trial struct {
 	tries    map[types.UID]try
 	// mayAwait holds the most that each pod can have waited for of another's volumes.
 	mayAwait map[types.UID]drain.Until
+	// holdsVolumes tells whether the last read of a pod kept the wait for its volumes from starting.
+	holdsVolumes map[types.UID]bool
 	// podless and detached hold when each volume last lost a pod, and an attachment, on the node.
 	podless, detached map[string]time.Time
 }
@@ -145,7 +149,8 @@ type trial struct {
 func Run(w worlds.World, s Subject) Report { return run(w, s, nil) }
 
 func run(w worlds.World, s Subject, log *transcript) (report Report) {
-	t := &trial{world: w, subject: s, log: log, mayAwait: map[types.UID]drain.Until{}, podless: map[string]time.Time{}, detached: map[string]time.Time{}}
+	t := &trial{world: w, subject: s, log: log, holdsVolumes: map[types.UID]bool{},
+		mayAwait: map[types.UID]drain.Until{}, podless: map[string]time.Time{}, detached: map[string]time.Time{}}
 	t.report.Reached = map[string]bool{}
 	t.Cluster = w.Build(s.Custom)
 	t.policy = w.DrainPolicy()
@@ -325,7 +330,9 @@ func (t *trial) stepOtherNode() {
 	}
 	d, err := drainer.New(drainer.Config{Client: Client{t.Cluster}, Clock: Clock(t.Cluster), Concurrency: 1})
 	if err == nil {
-		_, err = d.Step(context.Background(), worlds.OtherNode)
+		var plan drain.Plan
+		plan, err = d.Step(context.Background(), worlds.OtherNode)
+		t.otherBusy = !plan.Final()
 	}
 	if err != nil {
 		t.fail(G3, "the drain of the other node fails: %v", err)

@@ -149,7 +149,9 @@ func (r *runner) tookTurnOf(pod *resident) bool {
 	v := r.view
 	budgets, mates := v.budgetsOf(pod.Pod), int32(0)
 	for _, other := range v.pods {
-		if r.asked[other.UID] == "" {
+		// A pod that is likely to be refused must keep neither from one that is not.
+		doubtful := v.looksClosed(other) || r.t.tries[other.UID].streak-1 > r.t.tries[pod.UID].streak
+		if r.asked[other.UID] == "" || doubtful && v.knowsAnswers(pod) && v.knowsAnswers(other) && !v.looksClosed(pod) {
 			continue
 		}
 		if v.takesTurns(pod, possibly) && v.takesTurns(other, possibly) {

@@ -26,11 +26,18 @@ func (t *trial) observe(kind watch.EventType, old, obj sim.Object) {
 			t.someoneActed()
 		}
 		if obj.Spec.NodeName == worlds.Node {
+			if t.always[obj.UID] && (kind == watch.Deleted || sim.Finished(obj) && !sim.Finished(before)) && t.seen != nil && t.seen.find(obj.UID) != nil {
+				t.moved = t.Now
+			}
 			// A plugin that keeps failing preempts the same stuck pod for ever.
-			stuck := kind == watch.Modified && before != nil && before.DeletionTimestamp != nil && sim.Stopped(before)
+			stuck := kind == watch.Modified && before != nil && before.DeletionTimestamp != nil && (sim.Stopped(before) || before.Status.Phase == corev1.PodPending)
 			t.stir(t.leaving[obj.UID] && !t.churns(obj) && (!stuck || !t.world.Pressure))
 			for _, pv := range t.VolumesOf(obj) {
-				t.podless[pv.Name] = t.Now
+				since := t.podless[pv.Name]
+				if t.holdsVolumes[obj.UID] {
+					since = t.Now
+				}
+				t.podless[pv.Name] = since
 			}
 		}
 	case *storagev1.VolumeAttachment:

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -304,7 +305,7 @@ func (t *trial) denial(pod *corev1.Pod) error {
 	case t.world.Host.Vetoed:
 		return apierrors.NewBadRequest("a webhook denies the request")
 	case t.world.Host.Throttled:
-		return apierrors.NewTooManyRequests("a webhook is overloaded", int(throttledFor/time.Second))
+		return apierrors.NewTooManyRequests("a webhook is overloaded\n\x1b[2J"+strings.Repeat("é", 400), int(throttledFor/time.Second))
 	}
 	return nil
 }

@@ -2,7 +2,10 @@ package judge
 
 import (
 	"slices"
+	"strings"
 	"time"
+	"unicode"
+	"unicode/utf8"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -17,7 +20,9 @@ func (v *view) untruth(b drain.Blocker) string {
 	var budgets []*policyv1.PodDisruptionBudget
 	var culprits []*corev1.Pod
 	for _, cause := range b.Chain {
-		// A Step may read what lies behind a pod after it has removed others.
+		if d := cause.Detail; d == "" || len(d) > 500 || !utf8.ValidString(d) || strings.ContainsFunc(d, unicode.IsControl) {
+			return "what it says of " + cause.Object.String() + " is no short line of text"
+		}
 		obj := v.Get(string(cause.Object.Kind), cause.Object.Namespace, cause.Object.Name)
 		switch obj := obj.(type) {
 		case nil:
@@ -106,8 +111,11 @@ func (v *view) untruthOfBudgets(b drain.Blocker, budgets []*policyv1.PodDisrupti
 			return "it names fewer than two budgets"
 		}
 	case drain.ReasonBudgetNeverAllows:
-		if b.Proven && known && !unlimited && roomWith(budget, n) > 0 {
+		if unlimited || b.Proven && known && roomWith(budget, n) > 0 || roomWith(budget, int(budget.Status.ExpectedPods)) > 0 {
 			return "the budget has room with all replicas healthy"
+		}
+		if !b.Proven && v.awaitsReplacement(b) {
+			return "a replacement may yet make room"
 		}
 	case drain.ReasonBudgetBroken:
 		if !unlimited && len(budget.Status.Conditions) == 0 && budget.Status.ExpectedPods > 0 {
@@ -130,6 +138,12 @@ func (v *view) untruthOfBudgets(b drain.Blocker, budgets []*policyv1.PodDisrupti
 		if every(young) && !v.mayBeOverdue() {
 			return "its pods are only starting"
 		}
+		recent := func(pod *corev1.Pod) bool {
+			return v.Now.Sub(lastChange(pod)) < v.t.stallAfter() && (pod.Status.Phase == corev1.PodRunning || !sim.Mounted(pod))
+		}
+		if every(recent) && len(culprits) < 5 && v.awaitsReplacement(b) {
+			return "a replacement has not had its time to start"
+		}
 	case drain.ReasonOtherDrain:
 		if !v.t.world.OtherDrain || !slices.ContainsFunc(b.Chain, func(c drain.Cause) bool { return c.Object.Name == worlds.OtherNode }) {
 			return "it names no other node that is being drained"
@@ -141,6 +155,18 @@ func (v *view) untruthOfBudgets(b drain.Blocker, budgets []*policyv1.PodDisrupti
 		}
 	}
 	return ""
+}
+
+// awaitsReplacement reports whether the drain has lately removed a peer of a pod that a blocker holds, and must give its replacement time.
+func (v *view) awaitsReplacement(b drain.Blocker) bool {
+	t := v.t
+	return !v.mayBeOverdue() && !t.troubled && !t.vague && slices.ContainsFunc(b.Pods, func(ref drain.Ref) bool {
+		pod := v.find(ref.UID)
+		w, _ := t.world.WorkloadOf(pod.Pod)
+		app := pod.Labels[worlds.AppLabel]
+		steady := w.Kind != worlds.Bare && w.Kind != worlds.Operator && !w.Tolerates && !w.SetsNodeName && t.inactive[app] == 0
+		return steady && t.removedOf[app] > 0 && !v.any(func(r *resident) bool { return r.Labels[worlds.AppLabel] == app && !t.always[r.UID] })
+	})
 }
 
 func (v *view) untruthOfWaits(b drain.Blocker, namesBudget bool, culprits []*corev1.Pod) string {

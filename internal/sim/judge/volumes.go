@@ -108,6 +108,7 @@ func (v *view) awaitedVolume(r *resident) string {
 func (v *view) reviewHandoffs() {
 	t := v.t
 	for _, r := range v.pods {
+		t.holdsVolumes[r.UID] = r.leaves[surely] || !sim.Finished(r.Pod)
 		for _, w := range r.waits[possibly] {
 			if w.until == drain.UntilReattached || w.until == drain.UntilDetached && t.mayAwait[r.UID] == "" {
 				t.mayAwait[r.UID] = w.until

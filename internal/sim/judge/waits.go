@@ -127,7 +127,7 @@ func (r *resident) awaited(c certainty) []*resident {
 	var all []*resident
 	follow := func(from *resident) {
 		for _, w := range from.waits[c] {
-			if !from.going && from.decision == drain.Evict && (from.admitted || from == r || c == possibly) && !slices.Contains(all, w.on) {
+			if !from.going && from.decision == drain.Evict && (from.admitted || c == possibly) && !slices.Contains(all, w.on) {
 				all = append(all, w.on)
 			}
 		}
