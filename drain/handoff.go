@@ -59,9 +59,19 @@ func takingTurns(s *scene, v *verdicts, t *volumes) map[*resident]bool {
 		}
 	}
 	unsure := func(use csi.Use) bool { return use.Unknown || use.Name != "" && t.elsewhere == nil }
+	// A pod that took the turn keeps it until it is gone, when its handoff takes over. Its
+	// volume may detach before that, and the kubelet's last delete leaves it no grace.
+	// Only a finalizer can make that last, and then it gives the turn up.
+	took := func(pod *resident) bool {
+		return pod.terminating && slices.ContainsFunc(t.progress.Handoffs, func(h handoff) bool {
+			return h.After == pod.key && slices.Contains(t.progress.waitersOf(h), anyVolumePod)
+		})
+	}
 	turns := map[*resident]bool{}
 	for _, pod := range v.leaving {
-		if holdsClaims(pod) {
+		if took(pod) && (len(pod.obj.Finalizers) == 0 || holdsClaims(pod)) {
+			turns[pod] = true
+		} else if holdsClaims(pod) {
 			turns[pod] = alone[pod.obj] || slices.ContainsFunc(csi.Uses(pod.obj, s.snapshot), unsure)
 		}
 	}

@@ -65,6 +65,26 @@ func TestAStuckPodGivesUpTheTurn(t *testing.T) {
 	}
 }
 
+func TestAFinishedPodKeepsItsTurnUntilItIsGone(t *testing.T) {
+	policy, next := drain.Policy{Volumes: drain.Volumes{Serial: true}}, append(disk("b"), newPod("db2", mounts("b")))
+	first := firstPlan(t, policy, append(append(disk("a"), next...), newPod("db1", mounts("a")))...)
+	for name, tc := range map[string]struct {
+		grace   int64
+		storage []runtime.Object
+	}{
+		"at the kubelet's last delete": {0, disk("a")},
+		"with its volume detached":     {30, disk("a")[:2]},
+	} {
+		ending := newPod("db1", mounts("a"), deletedAt(noon), func(pod *corev1.Pod) {
+			pod.Status.Phase, pod.DeletionGracePeriodSeconds = corev1.PodSucceeded, &tc.grace
+		})
+		plan := planAt(t, policy, first.Progress, noon.Add(time.Second), append(append(tc.storage, next...), ending)...)
+		if actedOn(first) != "[db1]" || actedOn(plan) != "[]" {
+			t.Errorf("evicted %s, and then %s %s", actedOn(first), actedOn(plan), name)
+		}
+	}
+}
+
 func TestHandoffsDoNotGrowWithEachPair(t *testing.T) {
 	const pods = 250
 	afterAllEarlier := drain.DependencySourceFunc(func(pods []*corev1.Pod, _ drain.Context) (all []drain.Dependency) {
