@@ -49,7 +49,7 @@ type scene struct {
 func newScene(t *testing.T, moreRoles ...string) *scene {
 	t.Parallel()
 	f := plane.Fixture(t)
-	s := &scene{Fixture: f, t: t, a: f.Node("a", cp.NodeOptions{})}
+	s := &scene{Fixture: f, t: t, a: f.Node("a", cp.NodeOptions{Hollow: strings.Contains(t.Name(), "Hollow")})}
 	user := f.User("drainer", f.Rules(rbacFile, append(moreRoles, requiredRole, readsRole)...)...)
 	s.user = user
 	t.Cleanup(func() {
