@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -239,6 +240,11 @@ func TestPropertyDecisionsIgnoreOrderAndLeaveInputAlone(t *testing.T) {
 		want := decide(w)
 		if !reflect.DeepEqual(w, newWorld(seed)) {
 			t.Fatalf("seed %d: the input was changed", seed)
+		}
+		nodeless := w
+		nodeless.state.Node = nil
+		if got := decide(nodeless) + summary(w.state.Forecast(nil, nil).Remedy) + summary(w.state.SafeVictims(nil)) + summary(w.state.Repair(csi.Deadlock{}, csi.RepairOptions{})); strings.Contains(got, "default/") {
+			t.Fatalf("seed %d: with no node or no plugin it names pods: %s", seed, got)
 		}
 		rand.New(rand.NewPCG(seed, 1)).Shuffle(len(w.state.Pods), reflect.Swapper(w.state.Pods))
 		slices.Reverse(w.state.Budgets)

@@ -72,6 +72,14 @@ func (v *view) serverCause(r *resident) *diagnosis {
 	return nil
 }
 
+// overdueCause is what a plan must say of a pod once the deadline has passed.
+func (v *view) overdueCause(r *resident) *diagnosis {
+	if v.t.pastDeadline(surely, v.Now) && !v.givenUp && !r.going && (r.decision == drain.WaitCompleted || v.looksClosed(r)) {
+		return v.lastingCause(r)
+	}
+	return nil
+}
+
 // keepsFailing reports whether the server has denied a pod, or failed it too often to be by chance.
 func (v *view) keepsFailing(r *resident) bool {
 	last := v.t.tries[r.UID]

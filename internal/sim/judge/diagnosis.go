@@ -70,6 +70,7 @@ func (t *trial) checkDiagnosis(plan drain.Plan) {
 	t.seen.checkListing(plan)
 	t.checkNamed(plan, t.seen.evidentCause)
 	t.checkNamed(plan, t.seen.serverCause)
+	t.checkNamed(plan, t.seen.overdueCause)
 	t.seen.checkFailedDetach(plan)
 	if v := t.seen; plan.Outcome == drain.Progressing && v.hasLeaving(surely) && !v.any(func(r *resident) bool {
 		queued := r.decision == drain.Evict && !r.going && t.policy.Escalation == drain.NoEscalation && !v.takesTurns(r, possibly) && len(v.holders(r, surely)) > 0

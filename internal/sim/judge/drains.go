@@ -27,6 +27,7 @@ func (t *trial) drainAll() {
 	if t.world.Cordoned {
 		t.cordon(true)
 		t.foreignCordon = true
+		sim.Edit(t.Cluster, t.node(), func(node *corev1.Node) { node.Labels = map[string]string{corev1.LabelNodeExcludeBalancers: "mine"} })
 	}
 	for resumes := false; t.report.Violation == nil; t.drains++ {
 		t.moved, t.claims, t.report.Last, t.awaitedVolumes = t.Now, claims{}, drain.Plan{}, false
@@ -163,12 +164,14 @@ func (t *trial) abort() {
 	}
 	node := t.node()
 	_, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]
-	marked := excluded || slices.ContainsFunc(node.Spec.Taints, t.isDrainTaint) || node.Spec.Unschedulable && !t.world.Cordoned
+	marked := slices.ContainsFunc(node.Spec.Taints, t.isDrainTaint) || (excluded || node.Spec.Unschedulable) && !t.world.Cordoned
 	switch {
 	case err != nil:
 		t.fail(G5, "Abort fails: %v", err)
 	case t.foreignCordon && !node.Spec.Unschedulable && !t.meddles():
 		t.fail(G5, "Abort lifts a cordon that someone else made")
+	case t.world.Cordoned && !excluded:
+		t.fail(G5, "Abort removes a label that someone else set")
 	case marked && t.drains == 0 && !t.troubled && !t.world.Host.Amnesia && !t.meddles():
 		t.fail(G5, "Abort leaves the drain's marks on the node")
 	}

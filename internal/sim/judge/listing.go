@@ -57,6 +57,8 @@ func (v *view) untruthOfPod(plan drain.Plan, listed drain.PodPlan, pod *resident
 	}
 	sure := pod.removable(surely) && !pod.going
 	switch {
+	case !v.givesRule(pod, listed.Verdict.Rule):
+		return "its verdict is not that of the rule " + listed.Verdict.Rule
 	case sure && listed.Order < pod.turn(surely), listed.Order > pod.turn(possibly):
 		return "it does not go at that order"
 	case warned(drain.WarningOrderOverridden) != (listed.Order != pod.order):

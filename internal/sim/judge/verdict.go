@@ -46,6 +46,20 @@ func (v *view) verdict(pod *corev1.Pod) (drain.Decision, int32) {
 	return decision, order
 }
 
+// givesRule reports whether a pod on which no filter has an opinion gets its verdict from this rule.
+func (v *view) givesRule(r *resident, rule string) bool {
+	if said, _ := v.opinion(r.Pod); said != drain.NoOpinion {
+		return true
+	}
+	switch r.decision {
+	case drain.Skip:
+		return rule == drain.RuleMirror || rule == drain.RuleDaemonSet && ofDaemonSet(r.Pod)
+	case drain.Refuse:
+		return rule == drain.RuleUnmanaged || rule == drain.RuleLocalStorage || rule == drain.RuleSelector
+	}
+	return rule == drain.RuleFinished && sim.Finished(r.Pod) || rule == drain.RuleDefault && !sim.Finished(r.Pod)
+}
+
 func needsLabels(namespaces labels.Selector) bool {
 	if namespaces == nil {
 		return false

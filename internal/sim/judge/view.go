@@ -121,9 +121,11 @@ func (v *view) keepPlugins() {
 			for _, user := range v.pods {
 				if !user.leaves[surely] && !sim.Finished(user.Pod) && v.serves(plugin, user, possibly) && plugin.Labels[sim.ControllerFor] == "" {
 					sure := !user.leaves[possibly] && plugin.admitted && !plugin.going && v.serves(plugin, user, surely)
-					plugin.stay(drain.StateLeft, sure)
-					if v.givenUp {
-						plugin.stay(drain.StateAbandoned, sure)
+					for _, state := range user.staysAs {
+						if state != drain.StateAbandoned {
+							state = drain.StateLeft
+						}
+						plugin.stay(state, sure)
 					}
 				}
 			}

@@ -27,7 +27,7 @@ func Generator(withPolicy bool, hooks int) *rapid.Generator[World] {
 				}
 			}
 			if withPolicy {
-				workload.Rule = d.rule(n)
+				workload.Rule = d.rule(n, hasStorage)
 			}
 			w.Workloads = append(w.Workloads, workload)
 		}
@@ -122,12 +122,12 @@ func (d dice) workload(hasStorage bool) Workload {
 	return w
 }
 
-func (d dice) rule(workloads int) Rule {
+func (d dice) rule(workloads int, hasStorage bool) Rule {
 	r := Rule{
 		Decision: rarely(d, 4, "Evict", "Evict", "Evict", "WaitCompleted", "Skip", "Refuse"),
 		Matched:  d.oneIn(4), Flaps: d.oneIn(16), Order: rarely(d, 4, -1, 1, 2),
 	}
-	if d.oneIn(4) {
+	if d.oneIn(6) || hasStorage && d.oneIn(3) {
 		r.After, r.Until = 1+d.below(workloads), pick(d, "", "Evicted", "Detached", "Reattached")
 	}
 	return r
