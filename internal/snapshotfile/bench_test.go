@@ -1,3 +1,5 @@
+//go:build unix
+
 package snapshotfile
 
 import (
@@ -6,7 +8,9 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"syscall"
 	"testing"
+	"time"
 )
 
 func BenchmarkRead(b *testing.B) {
@@ -25,6 +29,7 @@ func BenchmarkRead(b *testing.B) {
 				}
 				runtime.GC()
 				b.ReportAllocs()
+				start := cpuSeconds()
 				for b.Loop() {
 					var c Contents
 					file := must(os.Open(path))
@@ -32,7 +37,14 @@ func BenchmarkRead(b *testing.B) {
 						b.Fatal(len(c.Objects), err)
 					}
 				}
+				b.ReportMetric((cpuSeconds()-start)/float64(b.N), "cpu-s/op")
 			})
 		}
 	}
+}
+
+func cpuSeconds() float64 {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // fails only for a bad argument
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano()).Seconds()
 }

@@ -74,6 +74,8 @@ func fillLeaf(v reflect.Value, tree any) error {
 	text, err := json.Marshal(tree)
 	if v.Type() == reflect.TypeFor[resource.Quantity]() && costly.Match(text) {
 		return fmt.Errorf("the quantity %.40s is out of range", text)
+	} else if own, ok := v.Addr().Interface().(json.Unmarshaler); ok && err == nil {
+		err = own.UnmarshalJSON(text)
 	} else if err == nil {
 		err = json.Unmarshal(text, v.Addr().Interface())
 	}
