@@ -21,6 +21,9 @@ type Attachment struct {
 	PersistentVolume, Driver, VolumeAttachment string
 	// InUse means that the kubelet has not yet reported the volume unmounted.
 	InUse bool
+	// Unconfirmed means that neither the node's volumesAttached nor a
+	// VolumeAttachment says that it is attached.
+	Unconfirmed bool
 	// Users are the leaving pods known to use the volume, sorted by namespace and name.
 	Users []*corev1.Pod
 	// DetachError is the attacher's last error, if any.
@@ -40,8 +43,9 @@ func (a Attachment) is(use Use) bool {
 
 // Attached lists, sorted by ID, the volumes still to be unmounted or detached
 // from node: its volumesAttached, volumesInUse and VolumeAttachments, merged,
-// less those that a staying pod uses. A finished staying pod holds nothing, and
-// one whose claim was not read excuses nothing. Attachments of other nodes are
+// less those that a staying pod uses. A finished staying pod holds nothing,
+// and one whose claim was not read excuses nothing. A volume
+// whose attach failed is left out. Attachments of other nodes are
 // ignored. The catalog is consulted only when the node has something attached.
 func Attached(node *corev1.Node, attachments []*storagev1.VolumeAttachment, leaving, staying []*corev1.Pod, catalog Catalog) []Attachment {
 	if node == nil {
@@ -83,7 +87,7 @@ func fromStatus(node *corev1.Node) []Attachment {
 			list[i].InUse = list[i].InUse || inUse
 		} else if name != "" {
 			driver, _ := splitCSIName(name)
-			list = append(list, Attachment{Name: name, Driver: driver, InUse: inUse})
+			list = append(list, Attachment{Name: name, Driver: driver, InUse: inUse, Unconfirmed: inUse})
 		}
 	}
 	for _, volume := range node.Status.VolumesAttached {
@@ -95,8 +99,8 @@ func fromStatus(node *corev1.Node) []Attachment {
 	return list
 }
 
-// mergeAttachments keeps a VolumeAttachment that is not marked attached: its
-// attach may still succeed, and it is removed only after a detach.
+// mergeAttachments keeps a VolumeAttachment that is not marked attached and has
+// no error, as its attach may still succeed.
 func mergeAttachments(list []Attachment, node string, all []*storagev1.VolumeAttachment, catalog Catalog) []Attachment {
 	var ours []*storagev1.VolumeAttachment
 	for _, va := range all {
@@ -121,9 +125,13 @@ func mergeAttachments(list []Attachment, node string, all []*storagev1.VolumeAtt
 		}
 		i := slices.IndexFunc(list, func(a Attachment) bool { return a.is(use) })
 		if i < 0 {
-			i, list = len(list), append(list, Attachment{Name: use.Name})
+			i, list = len(list), append(list, Attachment{Name: use.Name, Unconfirmed: true})
 		}
 		a := &list[i]
+		if a.Unconfirmed = a.Unconfirmed && !va.Status.Attached; a.Unconfirmed && va.Status.AttachError != nil {
+			list = slices.Delete(list, i, i+1)
+			continue
+		}
 		a.PersistentVolume = cmp.Or(a.PersistentVolume, use.PersistentVolume)
 		a.Driver = cmp.Or(a.Driver, va.Spec.Attacher, use.Driver)
 		a.VolumeAttachment = cmp.Or(a.VolumeAttachment, va.Name)

@@ -47,11 +47,11 @@ func TestAttachedMergesItsSources(t *testing.T) {
 	want := []csi.Attachment{
 		{Name: diskName("a"), PersistentVolume: "pv-a", Driver: disk, VolumeAttachment: "va-a", InUse: true, Users: []*corev1.Pod{x, y}},
 		{Name: diskName("b"), PersistentVolume: "pv-b", Driver: disk, VolumeAttachment: "va-b", Users: []*corev1.Pod{y}},
-		{Name: diskName("c"), PersistentVolume: "pv-c", Driver: disk, VolumeAttachment: "va-c", DetachError: "disk is busy"},
-		{Name: "kubernetes.io/iscsi/x", InUse: true},
-		{Driver: disk, VolumeAttachment: "nameless-1"},
-		{Driver: disk, VolumeAttachment: "nameless-2"},
-		{PersistentVolume: "pv-gone", Driver: disk, VolumeAttachment: "va-gone"},
+		{Name: diskName("c"), PersistentVolume: "pv-c", Driver: disk, VolumeAttachment: "va-c", DetachError: "disk is busy", Unconfirmed: true},
+		{Name: "kubernetes.io/iscsi/x", InUse: true, Unconfirmed: true},
+		{Driver: disk, VolumeAttachment: "nameless-1", Unconfirmed: true},
+		{Driver: disk, VolumeAttachment: "nameless-2", Unconfirmed: true},
+		{PersistentVolume: "pv-gone", Driver: disk, VolumeAttachment: "va-gone", Unconfirmed: true},
 	}
 	if diff := cmp.Diff(want, csi.Attached(n, attachments, []*corev1.Pod{y, nil, x}, nil, disks("a", "b", "c", "d"))); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)

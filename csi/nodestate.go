@@ -2,9 +2,11 @@ package csi
 
 import (
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/drainkit/drainkit/internal/podinfo"
 )
@@ -12,12 +14,16 @@ import (
 // NodeState is what the preemption decisions know about one node.
 type NodeState struct {
 	Node *corev1.Node
-	// Pods holds the pods bound to the node and the unscheduled pods. Others are ignored.
+	// Pods holds the pods bound to the node and the unscheduled pods. Others matter only to Outages.
 	Pods []*corev1.Pod
 	// Budgets limit the choice of victims. Deadlocks does not need them.
 	Budgets   []*policyv1.PodDisruptionBudget
 	Catalog   Catalog
 	Providers Providers
+	// CSINode, if it was read, tells Outages which drivers have registered.
+	CSINode *storagev1.CSINode
+	// Now, if set, lets a Pending pod that was just deleted go by itself before it counts as stuck.
+	Now time.Time
 }
 
 // tenant is a pod that holds room on the node, or wants some.
@@ -25,7 +31,7 @@ type tenant struct {
 	pod      *corev1.Pod
 	requests amounts
 	uses     []Use
-	unserved []Use // of a bound pod's uses, those that no plugin on the node is known to serve
+	unserved []Use // of a bound pod's uses, those that keep its room and that no plugin on the node is known to serve
 	services []Service
 }
 
@@ -76,7 +82,10 @@ func (s NodeState) room(except *corev1.Pod) *room {
 		}
 	}
 	for _, t := range r.bound {
-		t.unserved = slices.DeleteFunc(slices.Clone(t.uses), func(use Use) bool { return !use.Unknown && r.served(use.Driver) })
+		t.unserved = slices.DeleteFunc(slices.Clone(t.uses), func(use Use) bool {
+			// The kubelet releases devices before it turns the phase.
+			return !use.Unknown && r.served(use.Driver) || !use.Device && !s.keepsRoom(t.pod)
+		})
 	}
 	return r
 }

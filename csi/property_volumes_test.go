@@ -153,6 +153,12 @@ func TestPropertyAttachedListsEachAwaitedVolumeOnce(t *testing.T) {
 						PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: disk, VolumeHandle: "d-" + id}}}}
 				}
 			}
+			va.Status.Attached = d.oneIn(2)
+			a.Unconfirmed = !listed && (!va.Status.Attached || a.VolumeAttachment == "")
+			failed := !va.Status.Attached && d.oneIn(3)
+			if failed {
+				va.Status.AttachError = &storagev1.VolumeError{Message: "no such disk"}
+			}
 			attachments = append(attachments, va)
 			if !known {
 				catalog.unread = append(catalog.unread, "pv-"+id)
@@ -173,7 +179,7 @@ func TestPropertyAttachedListsEachAwaitedVolumeOnce(t *testing.T) {
 				staying = append(staying, pod("keeper-"+id, "", claims(id)))
 			}
 			staying = append(staying, pod("finished-"+id, "", claims(id), phase(corev1.PodSucceeded)))
-			if (listed || a.InUse || a.VolumeAttachment != "") && (!kept || !traceable) {
+			if (listed || a.InUse || a.VolumeAttachment != "") && (!kept || !traceable) && (!failed || listed || a.VolumeAttachment == "") {
 				want = append(want, a)
 			}
 		}

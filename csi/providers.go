@@ -25,26 +25,37 @@ const (
 	Controller Role = "Controller"
 	// StorageServer holds the data behind the driver's volumes.
 	StorageServer Role = "StorageServer"
+	// MountPod holds the mount of one of the driver's volumes on its own node, as a FUSE daemon does.
+	MountPod Role = "MountPod"
+	// DeviceDriver prepares and releases the devices of a DRA driver on its own node.
+	DeviceDriver Role = "DeviceDriver"
 )
+
+// Local reports whether the role serves only the pods of its own node.
+func (r Role) Local() bool { return r == NodePlugin || r == MountPod || r == DeviceDriver }
 
 // Service is one role that a pod plays for one driver.
 type Service struct {
 	Driver string
 	Role   Role
-	// Guessed marks a node plugin whose spec does not show its driver's name.
-	// Driver is then only the name of its socket directory.
+	// Guessed marks a pod whose spec does not show its driver's name.
+	// Driver is then only a label, such as the name of its socket directory.
 	Guessed bool
 }
 
 // Covers reports whether the volume may depend on the service. It errs towards
 // yes: an unknown volume may need any service, and a guessed service may be any driver's.
 func (s Service) Covers(use Use) bool {
+	if use.Device != (s.Role == DeviceDriver) && (!use.Device || s.Role != NodePlugin || s.Driver != use.Driver && !use.Unknown) {
+		// A DRA driver registers as a CSI plugin does, so a NodePlugin of its name counts too.
+		return false
+	}
 	return use.Unknown || use.Driver != "" && (s.Guessed || s.Driver == use.Driver)
 }
 
 func (s Service) validate() error {
-	if s.Role != NodePlugin && s.Role != Controller && s.Role != StorageServer {
-		return fmt.Errorf("role %q is not %s, %s or %s", s.Role, NodePlugin, Controller, StorageServer)
+	if !s.Role.Local() && s.Role != Controller && s.Role != StorageServer {
+		return fmt.Errorf("role %q is not %s, %s, %s, %s or %s", s.Role, NodePlugin, Controller, StorageServer, MountPod, DeviceDriver)
 	}
 	if s.Driver == "" || strings.ContainsAny(s.Driver, " \t\n=;") {
 		return fmt.Errorf("%q is not a driver name", s.Driver)
@@ -123,11 +134,14 @@ func (p Providers) Serves(pod *corev1.Pod) []Service {
 			services = append(services, d.Service)
 		}
 	}
-	declared := slices.ContainsFunc(services, func(s Service) bool { return s.Role == NodePlugin })
+	declared := slices.ContainsFunc(services, func(s Service) bool { return s.Role.Local() })
 	for _, inferred := range inferNodePlugins(&pod.Spec) {
 		if !inferred.Guessed || !declared {
 			services = append(services, inferred)
 		}
+	}
+	if len(services) == 0 {
+		return inferLocalHelper(pod)
 	}
 	slices.SortFunc(services, func(a, b Service) int {
 		return cmp.Or(cmp.Compare(a.Driver, b.Driver), cmp.Compare(a.Role, b.Role), falseFirst(a.Guessed, b.Guessed))

@@ -54,7 +54,7 @@ const (
 const (
 	// ForceNotAllowed: its containers have stopped, but the caller did not opt in.
 	ForceNotAllowed Reason = "ForceNotAllowed"
-	// ContainersNotStopped: some container is not reported terminated.
+	// ContainersNotStopped: some container runs, or may be starting.
 	ContainersNotStopped Reason = "ContainersNotStopped"
 	// HasFinalizers: the pod would outlast a forced delete.
 	HasFinalizers Reason = "HasFinalizers"

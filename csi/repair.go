@@ -11,7 +11,7 @@ import (
 // RepairOptions widens what a repair may do. The zero value only evicts.
 type RepairOptions struct {
 	// ForceDeleteStopped allows, when no safe victims exist, force-deleting stuck
-	// victims whose containers have all stopped. Their volumes stay mounted until
+	// victims none of whose containers runs. Their volumes stay mounted until
 	// the plugin starts, and their replacements may be created before that.
 	ForceDeleteStopped bool
 }
@@ -53,7 +53,7 @@ func (s NodeState) Repair(d Deadlock, options RepairOptions) Remedy {
 	// Nobody is evicted for room that a pod with unread volumes may yet free.
 	missing := r.missing(plugin, mayLeaveWithout(absent))
 	safe, spared := r.evictable(plugin, missing, r.budgetsOf(s.Budgets))
-	stopped, kept := r.forceable(d.Victims, absent, options)
+	stopped, kept := s.forceable(r, d.Victims, absent, options)
 	spared = append(spared, kept...)
 	evictions := remedy(missing, safe, spared)
 	if evictions.Outcome != NoneExist || len(stopped) == 0 {
@@ -67,11 +67,11 @@ func (s NodeState) Repair(d Deadlock, options RepairOptions) Remedy {
 }
 
 // forceable divides the victims known to be stuck into those that may be force-deleted and the rest.
-func (r *room) forceable(victims []*corev1.Pod, absent []Service, options RepairOptions) (stopped []candidate, spared []Spared) {
+func (s NodeState) forceable(r *room, victims []*corev1.Pod, absent []Service, options RepairOptions) (stopped []candidate, spared []Spared) {
 	for _, t := range r.bound {
 		switch {
 		case !slices.Contains(victims, t.pod) || !t.needs(absent):
-		case !containersStopped(t.pod):
+		case !s.containersStopped(t.pod):
 			spared = append(spared, Spared{t.pod, ContainersNotStopped})
 		case len(t.pod.Finalizers) > 0:
 			spared = append(spared, Spared{t.pod, HasFinalizers})
@@ -82,24 +82,4 @@ func (r *room) forceable(victims []*corev1.Pod, absent []Service, options Repair
 		}
 	}
 	return stopped, spared
-}
-
-// containersStopped wants a terminated status for every container: one that is
-// waiting or unreported may be starting.
-func containersStopped(pod *corev1.Pod) bool {
-	statuses := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses, pod.Status.EphemeralContainerStatuses)
-	stopped := func(name string) bool {
-		return slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool { return s.Name == name && s.State.Terminated != nil })
-	}
-	for c := range containers(&pod.Spec) {
-		if !stopped(c.Name) {
-			return false
-		}
-	}
-	for i := range pod.Spec.EphemeralContainers {
-		if !stopped(pod.Spec.EphemeralContainers[i].Name) {
-			return false
-		}
-	}
-	return len(statuses) > 0
 }

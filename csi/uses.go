@@ -22,11 +22,13 @@ type Use struct {
 	// Unknown means that the claim or volume was not read, or that a bound
 	// volume is missing. The pod may need any driver.
 	Unknown bool
+	// Device marks a dynamic resource claim, and no volume. Driver is then a DRA driver.
+	Device bool
 }
 
 // Uses lists, in spec order, the pod's claims, generic ephemeral volumes,
 // inline CSI volumes, and inline in-tree volumes that are migrated to CSI or
-// attached to the node. An unbound or absent claim needs nothing. Uses ignores
+// attached to the node, and then its devices. An unbound or absent claim needs nothing. Uses ignores
 // the pod's phase, and allocates nothing for a pod with no such volume.
 func Uses(pod *corev1.Pod, catalog Catalog) []Use {
 	if pod == nil {
@@ -47,7 +49,7 @@ func Uses(pod *corev1.Pod, catalog Catalog) []Use {
 			uses = append(uses, use)
 		}
 	}
-	return uses
+	return append(uses, deviceUses(pod, catalog)...)
 }
 
 func claimUse(namespace, name string, catalog Catalog) Use {

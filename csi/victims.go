@@ -89,8 +89,7 @@ func (r *room) unsafe(t, plugin *tenant) Reason {
 // working asks more than served: the plugin could unmount a volume now.
 func (r *room) working(driver string) bool {
 	return slices.ContainsFunc(r.bound, func(t *tenant) bool {
-		return t.mounts(driver) && !podinfo.Terminating(t.pod) && t.pod.Status.Phase == corev1.PodRunning &&
-			podinfo.Condition(t.pod, corev1.PodReady).Status != corev1.ConditionFalse
+		return t.mounts(driver) && Works(t.pod)
 	})
 }
 

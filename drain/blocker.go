@@ -45,6 +45,9 @@ const (
 	// ReasonCSIDeadlock means that a CSI node plugin waits for room held by
 	// pods that cannot unmount without it.
 	ReasonCSIDeadlock Reason = "CSIDeadlock"
+	// ReasonPluginDown means that a CSI node plugin is absent or does not serve,
+	// so that volumes of its driver cannot be unmounted.
+	ReasonPluginDown Reason = "CSIPluginDown"
 	// ReasonVolumeAttached means that a volume does not detach.
 	ReasonVolumeAttached Reason = "VolumeAttached"
 	// ReasonVolumeNotReattached means that a volume does not attach elsewhere.

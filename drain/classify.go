@@ -113,7 +113,17 @@ func enter(objects []*corev1.Pod, attempts map[key]attempt, alarm *alarm) (pods 
 	return pods, kept
 }
 
-func isNodePlugin(s csi.Service) bool { return s.Role == csi.NodePlugin }
+// providers returns the pods that serve a driver and that the drain may have to remove.
+func (v *verdicts) providers() (providers []*resident) {
+	for _, pod := range v.leaving {
+		if len(pod.services) > 0 && pod.removable() {
+			providers = append(providers, pod)
+		}
+	}
+	return providers
+}
+
+func isLocal(s csi.Service) bool { return s.Role.Local() }
 
 // keepNeededPlugins leaves a node plugin where a pod that stays needs it.
 // Other providers can serve that pod from another node.
@@ -121,10 +131,10 @@ func keepNeededPlugins(s *scene, pods []*resident) {
 	for changed := true; changed; {
 		changed = false
 		for _, plugin := range pods {
-			if !plugin.removable() || plugin.terminating || !slices.ContainsFunc(plugin.services, isNodePlugin) {
+			if !plugin.removable() || plugin.terminating || !slices.ContainsFunc(plugin.services, isLocal) {
 				continue
 			}
-			local := slices.DeleteFunc(slices.Clone(plugin.services), func(s csi.Service) bool { return !isNodePlugin(s) })
+			local := slices.DeleteFunc(slices.Clone(plugin.services), func(s csi.Service) bool { return !isLocal(s) })
 			for _, user := range pods {
 				if user.stays == "" || podinfo.Finished(user.obj) {
 					continue

@@ -32,7 +32,7 @@ func (in *inquiry) explain(w wait) link {
 	case waitCompletion:
 		return first(stillRunning)
 	case waitTermination:
-		return first(heldByFinalizer, kubeletDown, outlivesGrace)
+		return first(unmountLacksPlugin, heldByFinalizer, kubeletDown, outlivesGrace)
 	case waitAnswer:
 		return first(serverRefuses)
 	case waitOverlap:
@@ -45,6 +45,12 @@ func (in *inquiry) explain(w wait) link {
 		return first(replicasUnschedulable, replicasUnhealthy, replicasTerminating)
 	case waitDetach:
 		return first(volumeStays)
+	case waitController:
+		return first(controllerDown)
+	case waitPlugin:
+		return first(pluginDown)
+	case waitUnmount:
+		return first(userUnmounts)
 	case waitReattach:
 		return first(volumeNotTaken)
 	}
@@ -81,6 +87,14 @@ func after(since time.Time, d time.Duration) time.Time {
 	return since.Add(d)
 }
 
+// earliest takes zero for never.
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
+
 func (in *inquiry) isEvident(from time.Time) bool { return !from.IsZero() && !from.After(in.now) }
 
 // follow applies rules from w down to the root, and returns the links as one.
@@ -90,7 +104,7 @@ func (in *inquiry) follow(w wait) link {
 		w.subject = whole.next
 		l := in.explain(w)
 		l.Reason, l.Remedy = cmp.Or(l.Reason, whole.Reason), cmp.Or(l.Remedy, whole.Remedy)
-		l.Chain, l.evident = append(whole.Chain, l.Chain...), cmp.Or(l.evident, whole.evident)
+		l.Chain, l.evident = append(whole.Chain, l.Chain...), earliest(l.evident, whole.evident)
 		whole = l
 	}
 	return whole

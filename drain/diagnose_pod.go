@@ -37,7 +37,7 @@ func podsWaitForEachOther(in *inquiry, w wait) link {
 		b.Chain = append(b.Chain, Cause{s.from.ref, "waits for " + s.on.ref.path() + " (" + s.reason + ")"})
 		// A node plugin drops out of the cycle if one of its users comes to stay,
 		// and a finished pod when its controller clears it away.
-		b.Proven = b.Proven && !s.guessed && !podinfo.Finished(s.from.obj) && !slices.ContainsFunc(s.from.services, isNodePlugin)
+		b.Proven = b.Proven && !s.guessed && !podinfo.Finished(s.from.obj) && !slices.ContainsFunc(s.from.services, isLocal)
 	}
 	first := slices.Index(b.Chain, slices.MinFunc(b.Chain, func(x, y Cause) int { return x.Object.Compare(y.Object) }))
 	b.Chain = slices.Concat(b.Chain[first:], b.Chain[:first])
@@ -54,7 +54,8 @@ func stillRunning(_ *inquiry, w wait) link {
 
 func heldByFinalizer(in *inquiry, w wait) link {
 	pod := w.pod.obj
-	if len(pod.Finalizers) == 0 || nodeinfo.Down(in.node) && !forceDeleted(pod) {
+	// Until the kubelet's own delete, which has no grace, the kubelet may not be done.
+	if len(pod.Finalizers) == 0 || !forceDeleted(pod) && (nodeinfo.Down(in.node) || podinfo.RunsContainers(pod) || mayUseCSI(pod)) {
 		return link{}
 	}
 	return link{evident: after(w.since, finalizerPatience), Blocker: Blocker{

@@ -93,7 +93,7 @@ func replicasUnhealthy(in *inquiry, w wait) link {
 	}
 	l := link{Blocker: Blocker{Reason: ReasonUnhealthyPods, Remedy: "Repair the unhealthy pods, or relax the budget.",
 		Chain: blame(pods, func(pod *corev1.Pod) string {
-			if why := failingContainer(pod); why != "" {
+			if why := podinfo.Failing(pod); why != "" {
 				return "it is not Ready: " + why
 			}
 			return "it is not Ready"
@@ -103,9 +103,7 @@ func replicasUnhealthy(in *inquiry, w wait) link {
 	}
 	displaced := in.hasDisplacedPeer(w.pod)
 	for _, pod := range pods {
-		if at := in.unhealthyFrom(pod, displaced); l.evident.IsZero() || !at.IsZero() && at.Before(l.evident) {
-			l.evident = at
-		}
+		l.evident = earliest(l.evident, in.unhealthyFrom(pod, displaced))
 	}
 	return l
 }
@@ -113,12 +111,12 @@ func replicasUnhealthy(in *inquiry, w wait) link {
 // unhealthyFrom gives the replacement of a pod that we displaced time to start.
 func (in *inquiry) unhealthyFrom(pod *corev1.Pod, displaced bool) time.Time {
 	switch {
-	case failingContainer(pod) != "", !displaced && pod.Status.Phase == corev1.PodRunning:
+	case podinfo.Failing(pod) != "", !displaced && pod.Status.Phase == corev1.PodRunning:
 		return in.now
 	case displaced:
-		return after(unreadySince(pod), in.policy.StallAfter)
+		return after(podinfo.ReadySince(pod), in.policy.StallAfter)
 	}
-	return after(unreadySince(pod), startPatience)
+	return after(podinfo.ReadySince(pod), startPatience)
 }
 
 func replicasTerminating(in *inquiry, w wait) link {

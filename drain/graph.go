@@ -20,6 +20,8 @@ type place struct {
 	cycle *cycle
 	// awaited means that another pod has an edge to this one.
 	awaited bool
+	// served means that one of those is a provider.
+	served bool
 }
 
 // edge is an unmet dependency on a pod that is still on the node.
@@ -54,6 +56,7 @@ func (g *graph) of(pod *resident) *place { return &g.places[pod.index] }
 func (g *graph) add(pod *resident, e edge) {
 	if e.on != pod && e.on.stays == "" && (e.until != UntilEvicted || !e.on.terminating) {
 		g.of(pod).edges, g.of(e.on).awaited = append(g.of(pod).edges, e), true
+		g.of(e.on).served = g.of(e.on).served || e.provider
 	}
 }
 

@@ -113,7 +113,7 @@ func TestGuaranteesReachEverything(t *testing.T) {
 	expect("", drain.ReasonRefused, drain.ReasonReturning, drain.ReasonBudgetOverlap, drain.ReasonBudgetNeverAllows,
 		drain.ReasonBudgetBroken, drain.ReasonUnhealthyPods, drain.ReasonUnschedulable, drain.ReasonOtherDrain,
 		drain.ReasonBudgetExhausted, drain.ReasonEvictionFailing, drain.ReasonFinalizer, drain.ReasonStuckTerminating,
-		drain.ReasonNotCompleted, drain.ReasonDependencyCycle, drain.ReasonCSIDeadlock, drain.ReasonVolumeAttached,
+		drain.ReasonNotCompleted, drain.ReasonDependencyCycle, drain.ReasonCSIDeadlock, drain.ReasonPluginDown, drain.ReasonVolumeAttached,
 		drain.ReasonVolumeNotReattached)
 	expect("", drain.WarningOrderOverridden, drain.WarningLastWebhookBackend, drain.WarningNotReattached)
 	expect("state ", drain.StateEvicting, drain.StateWaiting, drain.StateTerminating, drain.StateAwaited, drain.StateBlocked,

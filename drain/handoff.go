@@ -58,7 +58,7 @@ func takingTurns(s *scene, v *verdicts, t *volumes) map[*resident]bool {
 			alone[a.Users[0]] = true
 		}
 	}
-	unsure := func(use csi.Use) bool { return use.Unknown || use.Name != "" && t.elsewhere == nil }
+	unsure := func(use csi.Use) bool { return use.Unknown && !use.Device || use.Name != "" && t.elsewhere == nil }
 	// A pod that took the turn keeps it until it is gone, when its handoff takes over. Its
 	// volume may detach before that, and the kubelet's last delete leaves it no grace.
 	// Only a finalizer can make that last, and then it gives the turn up.
@@ -80,7 +80,7 @@ func takingTurns(s *scene, v *verdicts, t *volumes) map[*resident]bool {
 
 // newHandoff notes the volumes that only the pod after uses. Shared ones stay
 // attached for the others.
-func newHandoff(after *resident, until Until, pending []csi.Attachment) handoff {
+func newHandoff(s *scene, after *resident, until Until, pending []csi.Attachment) handoff {
 	h := handoff{After: after.key}
 	replaced := metav1.GetControllerOfNoCopy(after.obj) != nil && !podinfo.Finished(after.obj)
 	for _, a := range pending {
@@ -88,7 +88,9 @@ func newHandoff(after *resident, until Until, pending []csi.Attachment) handoff 
 			continue
 		}
 		h.Detach = append(h.Detach, detachName(a))
-		if until == UntilReattached && replaced && a.VolumeAttachment != "" {
+		if until == UntilReattached && replaced && a.VolumeAttachment != "" && slices.ContainsFunc(csi.Uses(after.obj, s.snapshot), func(u csi.Use) bool {
+			return u.PersistentVolume == a.PersistentVolume && namesClaim(after.obj, u.Claim)
+		}) {
 			h.Reattach = append(h.Reattach, a.PersistentVolume)
 		}
 	}
@@ -161,7 +163,7 @@ func (t *volumes) trackHandoffs(s *scene, v *verdicts, g *graph) {
 		byKey[pod.key] = pod
 		for _, until := range []Until{UntilReattached, UntilDetached} {
 			if keys := waiters[condition{pod, until}]; keys != nil {
-				t.progress.remember(newHandoff(pod, until, t.pending), keys, s.now)
+				t.progress.remember(newHandoff(s, pod, until, t.pending), keys, s.now)
 			}
 		}
 	}
@@ -227,7 +229,11 @@ func (t *volumes) advance(s *scene, h *handoff, after *resident, holdsPods bool)
 // holding returns the pod's wait for a volume whose own pod is gone, if it has one.
 func (t *volumes) holding(pod *resident) (subject, bool) {
 	if a := t.servedBy(pod); a != nil {
-		return subject{kind: waitDetach, volume: a}, true
+		return t.detachOf(a), true
 	}
-	return t.handedOff[pod], t.handedOff[pod].kind != noWait
+	what := t.handedOff[pod]
+	if what.kind == waitDetach {
+		return t.detachOf(what.volume), true
+	}
+	return what, what.kind != noWait
 }

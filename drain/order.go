@@ -43,7 +43,7 @@ func covering(services []csi.Service, uses []csi.Use) (service csi.Service, gues
 
 // addProviderEdges makes each provider outlast the leaving pods that use it.
 func (g *graph) addProviderEdges(s *scene, v *verdicts) {
-	providers := slices.DeleteFunc(slices.Clone(v.leaving), func(pod *resident) bool { return len(pod.services) == 0 || !pod.removable() })
+	providers := v.providers()
 	if len(providers) == 0 {
 		return
 	}

@@ -112,6 +112,8 @@ type VolumePlan struct {
 	// the node's status or the VolumeAttachment's.
 	Name   string `json:"name"`
 	Driver string `json:"driver,omitempty"`
+	// Claim is the namespace and name of the claim that it is bound to, if known.
+	Claim string `json:"claim,omitempty"`
 	// Left is set once the drain no longer waits for the volume.
 	Left   bool   `json:"left"`
 	Detail string `json:"detail"`

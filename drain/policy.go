@@ -133,7 +133,8 @@ type Waivers struct {
 	// DaemonSetGuard lets filters evict pods that a DaemonSet will put back.
 	// Only stored Progress then prevents a loop.
 	DaemonSetGuard bool
-	// ProviderOrder lets a CSI provider leave before its users.
+	// ProviderOrder lets a CSI provider leave before its users, and its users
+	// while it does not serve.
 	ProviderOrder bool
 }
 

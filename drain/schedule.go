@@ -69,13 +69,16 @@ func schedule(in *scene, v *verdicts, g *graph, t *volumes) *agenda {
 			s.queue(pod, "it waits for "+place.edges[0].on.ref.path()+": "+place.edges[0].reason)
 		case place.order > gate:
 			s.queue(pod, fmt.Sprintf("pods of order %d go first", gate))
-		case !s.awaitVolume(pod):
+		case t.unmounting[pod] != nil:
+			s.await(pod, holds, subject{kind: waitUnmount, other: t.unmounting[pod]})
+			s.queue(pod, "it waits for "+t.unmounting[pod].ref.path()+", which may still have a volume mounted")
+		case !s.awaitVolume(pod) && !s.awaitPlugin(pod, holds):
 			ready = append(ready, pod)
 		}
 	}
 	s.evict(ready)
 	for i := 0; i < len(t.pending) && len(v.leaving) == 0; i++ {
-		s.await(nil, holds, subject{kind: waitDetach, volume: &t.pending[i]})
+		s.await(nil, holds, t.detachOf(&t.pending[i]))
 	}
 	return s.agenda
 }
@@ -91,13 +94,32 @@ func (a *agenda) set(pod *resident, state PodState, detail string) {
 	a.standings[pod.index].state, a.standings[pod.index].detail = state, detail
 }
 
-// queue makes a pod wait for its turn, and foresees whether its budget will block it then.
+// queue makes a pod wait for its turn, and foresees what will block it then.
 func (s *scheduler) queue(pod *resident, detail string) {
 	s.set(pod, StateWaiting, detail)
-	if c := s.checkBudget(pod); c.closed {
+	s.awaitPlugin(pod, looms)
+	s.foreseeBudget(pod)
+}
+
+func (s *scheduler) foreseeBudget(pod *resident) {
+	if c := checkBudget(s.scene, s.terms, pod); c.closed {
 		s.standings[pod.index].budget = c.first.Name
 		s.await(pod, looms, c.subject())
 	}
+}
+
+// awaitPlugin reports whether the pod would stop and not unmount, while its replacement waits for that.
+func (s *scheduler) awaitPlugin(pod *resident, stake stake) bool {
+	outage, trap := s.volumes.outageOf(s.scene, pod.obj)
+	if !trap || s.policy.Waive.ProviderOrder {
+		return false
+	}
+	s.await(pod, stake, subject{kind: waitPlugin, outage: outage})
+	if stake == holds {
+		s.set(pod, StateWaiting, "it could not unmount its volume: "+clip(outage.String(), maxAnswerText))
+		s.foreseeBudget(pod)
+	}
+	return true
 }
 
 // awaitVolume reports whether a volume holds the pod.
@@ -134,6 +156,7 @@ func (s *scheduler) awaitTermination(pod *resident) {
 		return
 	}
 	overdue := subject{kind: waitTermination, since: dueToGo(pod.obj)}
+	overdue.outage, _ = s.volumes.outageOf(s.scene, pod.obj)
 	if s.alarm.elapsed(overdue.since, finalizerPatience) {
 		s.await(pod, holds, overdue)
 		return

@@ -1,6 +1,10 @@
 package drain
 
-import "time"
+import (
+	"time"
+
+	"k8s.io/utils/ptr"
+)
 
 const (
 	// deleteMargin covers the time from a plan to its delete.
@@ -12,7 +16,7 @@ const (
 // escalate deletes a pod if its time has come, and reports whether it has.
 func (s *scheduler) escalate(pod *resident, lead func(*resident) time.Duration) bool {
 	force := s.terms.forces && pod.terminating || s.policy.Escalation == ForceDeleteAtDeadline && s.terms.timedOut
-	if !force && s.policy.Escalation != DeleteInTime || s.graph.hasUsers(pod) {
+	if !force && s.policy.Escalation != DeleteInTime || s.graph.hasUsers(pod) || s.volumes.unmounting[pod] != nil {
 		return false
 	}
 	var grace int64
@@ -21,6 +25,11 @@ func (s *scheduler) escalate(pod *resident, lead func(*resident) time.Duration) 
 			return false
 		}
 		grace = min(s.terms.boundedGrace(pod), max(1, int64(s.terms.deadline.Sub(s.now)/time.Second)))
+	}
+	// A pod that does not go within its second is forced all the same, once it has had time to unmount.
+	if deleted := pod.obj.DeletionTimestamp; grace == 0 && s.leastGrace(pod) > 0 &&
+		(deleted == nil || ptr.Deref(pod.obj.DeletionGracePeriodSeconds, 0) > 1 || !s.alarm.elapsed(deleted.Time, unmountTakes)) {
+		grace = 1
 	}
 	if pod.terminating && !s.canHasten(pod, grace) {
 		return false
@@ -41,7 +50,7 @@ func (s *scheduler) canHasten(pod *resident, grace int64) bool {
 	if pod.attempt.Answer == answerAccepted && !s.alarm.elapsed(pod.attempt.At, time.Second) {
 		return false
 	}
-	return grace == 0 || obj.DeletionTimestamp.Sub(s.terms.deadline) > deleteMargin && obj.DeletionTimestamp.Sub(s.now) > deleteMargin
+	return grace == 0 || s.policy.Escalation == ForceDeleteAtDeadline || obj.DeletionTimestamp.Sub(s.terms.deadline) > deleteMargin && obj.DeletionTimestamp.Sub(s.now) > deleteMargin
 }
 
 func (t terms) boundedGrace(pod *resident) int64 {

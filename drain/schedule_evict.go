@@ -22,8 +22,8 @@ type budgetCheck struct {
 	closed bool
 }
 
-func (s *scheduler) checkBudget(pod *resident) budgetCheck {
-	if s.terms.deletes || pdb.Exempt(pod.obj) {
+func checkBudget(s *scene, t terms, pod *resident) budgetCheck {
+	if t.deletes || pdb.Exempt(pod.obj) {
 		return budgetCheck{}
 	}
 	budgets, _ := s.snapshot.Budgets(pod.obj)
@@ -51,7 +51,7 @@ type candidate struct {
 func (s *scheduler) rank(ready []*resident) []candidate {
 	candidates := make([]candidate, len(ready))
 	for i, pod := range ready {
-		candidates[i] = candidate{pod, s.checkBudget(pod)}
+		candidates[i] = candidate{pod, checkBudget(s.scene, s.terms, pod)}
 	}
 	doubt := func(c candidate) int {
 		if c.closed {
@@ -79,7 +79,7 @@ func (s *scheduler) evict(ready []*resident) {
 			turn = pod
 		}
 		if pod.terminating && !podinfo.Terminating(pod.obj) {
-			taken[s.checkBudget(pod).draws]++
+			taken[checkBudget(s.scene, s.terms, pod).draws]++
 		}
 	}
 	refilling := sync.OnceValue(s.refillingFromHere)
@@ -115,7 +115,7 @@ func (s *scheduler) evict(ready []*resident) {
 		}
 		if s.volumes.turns[pod] {
 			turn = pod
-			s.progress.remember(newHandoff(pod, UntilReattached, s.volumes.pending), []key{anyVolumePod}, s.now)
+			s.progress.remember(newHandoff(s.scene, pod, UntilReattached, s.volumes.pending), []key{anyVolumePod}, s.now)
 		}
 	}
 }
@@ -132,10 +132,19 @@ func (s *scheduler) overstays(pod *resident) bool {
 	return podinfo.Terminating(pod.obj) && s.alarm.elapsed(pod.obj.DeletionTimestamp.Time, s.policy.Volumes.DetachTimeout)
 }
 
+// leastGrace is a second for a pod that a provider has to outlast. With none it
+// would leave the API at once, and nothing would show that it is still mounted.
+func (s *scheduler) leastGrace(pod *resident) int64 {
+	if s.graph.of(pod).served && s.terms.kubeletActs && !podinfo.Finished(pod.obj) {
+		return 1
+	}
+	return 0
+}
+
 func (s *scheduler) removal(c candidate) Action {
 	action := Action{Kind: ActionEvict, Pod: c.ref, Probe: c.closed}
-	if grace, overridden := s.terms.graceFor(c.obj); overridden {
-		action.GraceSeconds = ptr.To(grace)
+	if grace, overridden := s.terms.graceFor(c.obj); overridden || s.leastGrace(c.resident) > grace {
+		action.GraceSeconds = ptr.To(max(grace, s.leastGrace(c.resident)))
 	}
 	if s.terms.deletes {
 		action.Kind = ActionDelete

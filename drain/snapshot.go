@@ -39,8 +39,9 @@ type snapshotData struct {
 	cordoned    []runtime.Object
 	foreign     map[Query][]runtime.Object
 
-	mu      sync.Mutex
-	indexes map[string]*namespaceIndex
+	mu        sync.Mutex
+	indexes   map[string]*namespaceIndex
+	providers *providerCache
 }
 
 // NewSnapshot returns a Snapshot of the objects. Each kind among them counts
@@ -112,7 +113,7 @@ func (d *snapshotData) add(q Query, batch []runtime.Object) {
 		}
 		delete(d.indexes, m.Namespace)
 	}
-	d.read[q] = true
+	d.read[q], d.providers = true, nil
 }
 
 // newestByName sorts objects and keeps the newest version of each.

@@ -6,6 +6,8 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 )
@@ -114,6 +116,16 @@ func (s *Snapshot) Claim(namespace, name string) (claim *corev1.PersistentVolume
 // Volume looks up a PersistentVolume.
 func (s *Snapshot) Volume(name string) (volume *corev1.PersistentVolume, read bool) {
 	return get[*corev1.PersistentVolume](s, KindVolume, "", name)
+}
+
+// ResourceClaim looks up a dynamic resource claim. It makes a Snapshot a csi.DeviceCatalog.
+func (s *Snapshot) ResourceClaim(namespace, name string) (claim *resourcev1.ResourceClaim, read bool) {
+	return get[*resourcev1.ResourceClaim](s, KindResourceClaim, namespace, name)
+}
+
+// CSINode looks up the CSI drivers that have registered on a node.
+func (s *Snapshot) CSINode(name string) (csiNode *storagev1.CSINode, read bool) {
+	return get[*storagev1.CSINode](s, KindCSINode, "", name)
 }
 
 // PodsOn returns the pods that are bound to a node.

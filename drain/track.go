@@ -12,6 +12,9 @@ import (
 	"github.com/drainkit/drainkit/internal/podinfo"
 )
 
+// statusLag is how long the node's status may take to show an unmount. The kubelet reports every ten seconds.
+const statusLag = 30 * time.Second
+
 // volumes is the value of track: what storage holds the drain, and whether anything moves.
 type volumes struct {
 	// listed is empty until something waits for volumes, as finding them costs reads.
@@ -25,11 +28,15 @@ type volumes struct {
 	// handedOff tells, for a pod that a handoff holds, the volume that it waits for.
 	handedOff map[*resident]subject
 	// trapped are the pods that a CSI preemption deadlock holds.
-	trapped  map[*resident]*csi.Deadlock
-	stalled  bool
-	warnings []Warning
-	progress state
-	alarm    alarm
+	trapped map[*resident]*csi.Deadlock
+	// outages are the drivers whose node plugin does not serve.
+	outages map[string]*csi.Outage
+	// unmounting holds, for a provider, a finished pod that may still need it.
+	unmounting map[*resident]*resident
+	stalled    bool
+	warnings   []Warning
+	progress   state
+	alarm      alarm
 }
 
 // track follows the node's volumes, and runs the drain's clocks.
@@ -39,9 +46,7 @@ func track(s *scene, v *verdicts, g *graph) *volumes {
 		t.progress.Handoffs, t.progress.Waiters = nil, nil
 	}
 	handsOff := v.terms.awaitsDetach && (len(t.progress.Handoffs) > 0 || needsHandoffs(v, g))
-	providerNext := slices.ContainsFunc(v.leaving, func(pod *resident) bool {
-		return len(pod.services) > 0 && pod.removable() && !g.hasUsers(pod)
-	})
+	providerNext := slices.ContainsFunc(v.providers(), func(pod *resident) bool { return !g.hasUsers(pod) })
 	// A running clock has to be watched, as a returning pod stops it.
 	needed := len(v.leaving) == 0 || handsOff || v.terms.awaitsDetach && (providerNext || len(t.progress.Detaching) > 0)
 	if needed && !s.policy.Volumes.SkipDetachWait {
@@ -56,7 +61,10 @@ func track(s *scene, v *verdicts, g *graph) *volumes {
 		t.trackHandoffs(s, v, g)
 	}
 	if v.terms.kubeletActs && len(v.leaving) > 0 {
-		t.trapped = findDeadlocks(s, v)
+		t.trapped, t.unmounting = findDeadlocks(s, v), t.findUnmounting(s, v)
+	}
+	if v.terms.kubeletActs {
+		t.outages = findOutages(s, v, t.pending)
 	}
 	t.progress.noteMeasure(measureOf(s, v, len(t.listed)), s.now)
 	t.stalled = t.alarm.elapsed(t.progress.Moved, s.policy.StallAfter)
@@ -86,10 +94,14 @@ func readAttachments(s *scene, everywhere bool) (attachments []*storagev1.Volume
 func (t *volumes) runDetachClocks(s *scene, v *verdicts, attachments []*storagev1.VolumeAttachment) {
 	var leaving, staying []*corev1.Pod
 	for _, pod := range v.pods {
-		if pod.stays != "" && pod.stays != StateAbandoned {
-			staying = append(staying, pod.obj)
-		} else {
+		switch {
+		case pod.stays == "" || pod.stays == StateAbandoned:
 			leaving = append(leaving, pod.obj)
+		case pod.stays == StateSkipped && podinfo.Terminating(pod.obj) && t.alarm.elapsed(pod.obj.DeletionTimestamp.Time, terminationPatience):
+			// It is stuck, and keeps its volumes even if it has finished.
+			staying = append(staying, &corev1.Pod{ObjectMeta: pod.obj.ObjectMeta, Spec: pod.obj.Spec})
+		default:
+			staying = append(staying, pod.obj)
 		}
 	}
 	before := t.progress.Detaching
@@ -106,7 +118,7 @@ func (t *volumes) runDetachClocks(s *scene, v *verdicts, attachments []*storagev
 	attached := csi.Attached(s.node, attachments, leaving, staying, s.snapshot)
 	usersKnown := len(attached) == 0 || !hasUnknownUsers(s, v)
 	for _, a := range attached {
-		plan := VolumePlan{Name: volumeName(a), Driver: a.Driver, Detail: volumeDetail(a)}
+		plan := VolumePlan{Name: volumeName(a), Driver: a.Driver, Claim: claimOf(s, a).path(), Detail: volumeDetail(a, before[hashKey(a.ID())], s.now)}
 		switch {
 		case !v.terms.kubeletActs:
 			plan.Left, plan.Detail = true, "the node is unreachable, so it cannot detach"
@@ -114,6 +126,8 @@ func (t *volumes) runDetachClocks(s *scene, v *verdicts, attachments []*storagev
 			plan.Detail = "its pod is still on the node"
 		case t.alarm.elapsed(since(a), s.policy.Volumes.DetachTimeout):
 			plan.Left, plan.Detail = true, "the wait for it ran out: "+plan.Detail
+		case a.Unconfirmed && t.alarm.elapsed(since(a), statusLag):
+			plan.Left, plan.Detail = true, "nothing says that it is attached, so its entry is stale"
 		}
 		if !plan.Left {
 			t.pending = append(t.pending, a)
@@ -134,7 +148,7 @@ func (t *volumes) runDetachClocks(s *scene, v *verdicts, attachments []*storagev
 // Providers do not count, or one with an unread claim would wait for itself.
 func hasUnknownUsers(s *scene, v *verdicts) bool {
 	return slices.ContainsFunc(v.leaving, func(pod *resident) bool {
-		return len(pod.services) == 0 && slices.ContainsFunc(csi.Uses(pod.obj, s.snapshot), func(u csi.Use) bool { return u.Unknown })
+		return len(pod.services) == 0 && slices.ContainsFunc(csi.Uses(pod.obj, s.snapshot), func(u csi.Use) bool { return u.Unknown && !u.Device })
 	})
 }
 
@@ -150,41 +164,36 @@ func (t *volumes) servedBy(provider *resident) *csi.Attachment {
 	return nil
 }
 
-// findDeadlocks returns the pods that a CSI preemption deadlock holds. That
-// includes running pods with the same driver: evicting them would stop them
-// and free nothing.
-func findDeadlocks(s *scene, v *verdicts) map[*resident]*csi.Deadlock {
-	suspect := func(pod *corev1.Pod) bool {
-		return podinfo.Terminating(pod) && !podinfo.Finished(pod) &&
-			(podinfo.Preempted(pod) || s.now.After(pod.DeletionTimestamp.Time)) && len(csi.Uses(pod, s.snapshot)) > 0
-	}
-	if !slices.ContainsFunc(s.pods, suspect) {
-		return nil
-	}
-	unscheduled, _ := list[*corev1.Pod](s.snapshot, Query{Kind: KindPod, Unscheduled: true})
-	node := csi.NodeState{Node: s.node, Pods: append(unscheduled, s.pods...), Catalog: s.snapshot, Providers: s.policy.Volumes.Providers}
-	held := map[*resident]*csi.Deadlock{}
-	for _, d := range node.Deadlocks() {
-		for _, pod := range v.leaving {
-			needsDriver := slices.ContainsFunc(csi.Uses(pod.obj, s.snapshot), func(u csi.Use) bool { return slices.Contains(d.Drivers, u.Driver) })
-			if held[pod] == nil && (slices.Contains(d.Victims, pod.obj) || needsDriver && !podinfo.Finished(pod.obj)) {
-				held[pod] = &d
-			}
-		}
-	}
-	return held
-}
-
 func volumeName(a csi.Attachment) string {
 	return cmp.Or(a.PersistentVolume, string(a.Name), a.VolumeAttachment)
 }
 
-func volumeDetail(a csi.Attachment) string {
+// volumeDetail says what is known of a volume that has had no pod since a time.
+func volumeDetail(a csi.Attachment, since, now time.Time) string {
 	switch {
 	case a.DetachError != "":
 		return "detaching fails: " + clip(a.DetachError, maxAnswerText)
+	case a.InUse && (since.IsZero() || now.Sub(since) < statusLag):
+		return "the node's last status lists it as in use"
 	case a.InUse:
 		return "the kubelet has not unmounted it"
 	}
 	return "it is still attached"
+}
+
+// claimOf returns the zero Ref if the volume has not been read, or is bound to no claim.
+func claimOf(s *scene, a csi.Attachment) Ref {
+	if volume, _ := s.snapshot.view(nil).Volume(a.PersistentVolume); volume != nil && volume.Spec.ClaimRef != nil {
+		return Ref{Kind: KindClaim, Namespace: volume.Spec.ClaimRef.Namespace, Name: volume.Spec.ClaimRef.Name}
+	}
+	return Ref{}
+}
+
+// detachOf is the wait for a volume to leave the node.
+func (t *volumes) detachOf(a *csi.Attachment) subject {
+	what := subject{kind: waitDetach, volume: a, since: t.progress.Detaching[hashKey(a.ID())]}
+	if a.InUse {
+		what.outage = t.outages[a.Driver]
+	}
+	return what
 }

@@ -25,6 +25,9 @@ type subject struct {
 	volume   *csi.Attachment
 	cycle    *cycle
 	deadlock *csi.Deadlock
+	// outage is set for any wait that a node plugin's outage may explain.
+	outage *csi.Outage
+	other  *resident
 }
 
 type waitKind uint8
@@ -35,6 +38,8 @@ const (
 	waitAllowance            // for a workload to stop returning
 	waitCycle                // for one pod of cycle to go
 	waitDeadlock             // for the plugin of deadlock to start
+	waitPlugin               // for outage to end
+	waitUnmount              // for the finished pod other to be unmounted
 	waitCompletion           // for the pod to finish
 	waitTermination          // for the pod to go, which has been due since
 	waitAnswer               // for the server to accept the pod's removal
@@ -43,6 +48,7 @@ const (
 	waitRefill               // for budget to have enough healthy pods
 	waitReplicas             // for those pods of budget that are not healthy
 	waitDetach               // for volume to leave the node
+	waitController           // for the driver of volume to detach it
 	waitReattach             // for volume to reach another node
 )
 
@@ -70,6 +76,8 @@ func (w *wait) object() any {
 		return w.cycle
 	case w.deadlock != nil:
 		return w.deadlock
+	case w.kind == waitPlugin:
+		return w.outage
 	}
 	return w.pod
 }

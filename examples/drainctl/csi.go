@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/runtime"
 
@@ -23,14 +24,15 @@ import (
 var csiCommand = command{
 	name:    "csi",
 	args:    "NODE",
-	summary: "Find, repair or forecast a CSI node plugin's preemption deadlock",
-	details: "It changes nothing without --fix. It exits with 2 while a deadlock stands, or if --rise would cause one.",
+	summary: "Check a node's CSI plugins; find, repair or forecast a preemption deadlock",
+	details: "It changes nothing without --fix. It exits with 2 while a deadlock stands or a plugin in use is down, or if --rise would cause a deadlock.",
 	setup: func(flags *pflag.FlagSet) action {
 		files, output, providers := addFileFlag(flags), addOutputFlag(flags, formatJSON), addProvidersFlag(flags)
+		now := addNowFlag(flags)
 		var options csi.RepairOptions
 		var rise riseFlag
 		fix := flags.Bool("fix", false, "Evict safe victims, and wait until the plugin runs and the stuck pods are gone")
-		flags.BoolVar(&options.ForceDeleteStopped, "force-delete-stopped", false, "If no safe victims exist, let the repair force-delete stuck pods whose containers have all stopped")
+		flags.BoolVar(&options.ForceDeleteStopped, "force-delete-stopped", false, "If no safe victims exist, let the repair force-delete stuck pods none of whose containers runs")
 		timeout := flags.Duration("timeout", 5*time.Minute, "Give up on --fix after this long; 0 means never")
 		flags.Var(&rise, "rise", "Forecast each node plugin's replacement by one that requests this much more, such as cpu=200m,memory=1Gi")
 
@@ -43,6 +45,8 @@ var csiCommand = command{
 				return usagef("--fix changes a cluster, so it cannot be used with -f")
 			case *fix && rise != nil:
 				return usagef("--rise only forecasts, so it cannot be used with --fix")
+			case *fix && now.at != nil:
+				return usagef("--fix acts in the present, so it cannot be used with --now")
 			case *timeout < 0:
 				return usagef("--timeout is negative")
 			}
@@ -68,7 +72,7 @@ var csiCommand = command{
 					return err
 				}
 			}
-			if *fix {
+			if view.Now = now.time(); *fix {
 				if output.format == formatJSON {
 					repair.log = a.stderr
 				}
@@ -106,8 +110,9 @@ func (c savedCluster) csiView(name string, providers csi.Providers) (csiView, er
 	if !c.Kinds.Has(string(drain.KindPod)) {
 		return csiView{}, errors.New("the input has no Pod objects; include pods in the kubectl get")
 	}
+	csiNode, _ := c.snapshot.CSINode(name)
 	return csiView{
-		NodeState: csi.NodeState{Node: node, Pods: kube.OfType[*corev1.Pod](c.Objects),
+		NodeState: csi.NodeState{Node: node, CSINode: csiNode, Pods: kube.OfType[*corev1.Pod](c.Objects),
 			Budgets: kube.OfType[*policyv1.PodDisruptionBudget](c.Objects), Catalog: c.snapshot, Providers: providers},
 		absent: slices.DeleteFunc([]drain.Kind{drain.KindBudget, drain.KindClaim, drain.KindVolume},
 			func(k drain.Kind) bool { return c.Kinds.Has(string(k)) }),
@@ -126,7 +131,13 @@ func readCSIView(ctx context.Context, reader drainer.Reader, name string, provid
 	if err != nil {
 		return csiView{}, err
 	}
-	state := csi.NodeState{Node: nodes[0], Catalog: &live.snapshot, Providers: providers}
+	state := csi.NodeState{Node: nodes[0], Catalog: &live.snapshot, Providers: providers, Now: time.Now()}
+	view := csiView{}
+	if found, err := reader.Read(ctx, drain.Query{Kind: drain.KindCSINode, Name: name}); err != nil {
+		view.absent = []drain.Kind{drain.KindCSINode}
+	} else if len(found) > 0 {
+		state.CSINode, _ = found[0].(*storagev1.CSINode)
+	}
 	state.Pods = slices.DeleteFunc(kube.OfType[*corev1.Pod](bound), func(p *corev1.Pod) bool { return p.Spec.NodeName != name })
 	var namespaces []string
 	for _, pod := range state.Pods {
@@ -144,7 +155,8 @@ func readCSIView(ctx context.Context, reader drainer.Reader, name string, provid
 			state.Pods = append(state.Pods, pod)
 		}
 	}
-	return csiView{NodeState: state}, live.err
+	view.NodeState = state
+	return view, live.err
 }
 
 func hasPod(pods []*corev1.Pod, pod *corev1.Pod) bool {

@@ -7,17 +7,20 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/drainkit/drainkit/csi"
 	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/internal/podinfo"
 )
 
 // csiReport is the JSON that csi prints. After --fix it shows the last read.
 type csiReport struct {
 	Node         string        `json:"node"`
 	Plugins      []csiPlugin   `json:"plugins"`
+	Outages      []csiOutage   `json:"outages"`
 	Deadlocks    []csiDeadlock `json:"deadlocks"`
 	Forecasts    []csiForecast `json:"forecasts"`
 	Evicted      []drain.Ref   `json:"evicted"`
@@ -29,6 +32,43 @@ type csiPlugin struct {
 	Pod     drain.Ref       `json:"pod"`
 	Drivers []string        `json:"drivers"`
 	Phase   corev1.PodPhase `json:"phase"`
+}
+
+type csiOutage struct {
+	Driver string      `json:"driver"`
+	Plugin drain.Ref   `json:"plugin,omitzero"`
+	Users  []drain.Ref `json:"users"`
+	// Passing is set for a plugin that is being replaced or is starting.
+	Passing bool   `json:"passing"`
+	Message string `json:"message"`
+}
+
+// newCSIOutages checks the drivers that the node's pods use or serve.
+func newCSIOutages(view csiView) []csiOutage {
+	users := map[string][]drain.Ref{}
+	for _, pod := range view.Pods {
+		if pod.Spec.NodeName != view.Node.Name || podinfo.Finished(pod) && !podinfo.Terminating(pod) {
+			continue
+		}
+		for _, driver := range pluginDrivers(view.Providers, pod) {
+			users[driver] = listOf(users[driver])
+		}
+		for _, use := range csi.Uses(pod, view.Catalog) {
+			if ref := drain.RefTo(pod); !use.Device && !slices.Contains(users[use.Driver], ref) {
+				users[use.Driver] = append(users[use.Driver], ref)
+			}
+		}
+	}
+	outages := []csiOutage{}
+	for _, o := range view.Outages(slices.Collect(maps.Keys(users))...) {
+		if o.Plugin == nil && len(users[o.Driver]) == 0 {
+			continue // The name was a guess.
+		}
+		passing := o.Passing && (view.Now.Sub(o.Since) < time.Minute || o.Plugin.Status.NominatedNodeName != "")
+		slices.SortFunc(users[o.Driver], drain.Ref.Compare)
+		outages = append(outages, csiOutage{o.Driver, drain.RefTo(o.Plugin), users[o.Driver], passing, o.String()})
+	}
+	return outages
 }
 
 type csiDeadlock struct {
@@ -78,7 +118,7 @@ func newCSIRemedy(remedy csi.Remedy) csiRemedy {
 }
 
 func newCSIReport(view csiView, options csi.RepairOptions, rise corev1.ResourceList, done csiRepair) csiReport {
-	r := csiReport{Node: view.Node.Name, Plugins: []csiPlugin{}, Deadlocks: []csiDeadlock{}, Forecasts: []csiForecast{},
+	r := csiReport{Node: view.Node.Name, Plugins: []csiPlugin{}, Outages: newCSIOutages(view), Deadlocks: []csiDeadlock{}, Forecasts: []csiForecast{},
 		Evicted: podRefs(done.evicted), ForceDeleted: podRefs(done.forceDeleted), NotRead: listOf(view.absent)}
 	for _, d := range view.Deadlocks() {
 		missing := corev1.ResourceList{}
@@ -103,14 +143,22 @@ func newCSIReport(view csiView, options csi.RepairOptions, rise corev1.ResourceL
 }
 
 func (r csiReport) blocked() bool {
-	return len(r.Deadlocks) > 0 || slices.ContainsFunc(r.Forecasts, func(f csiForecast) bool { return len(f.Stuck) > 0 })
+	return len(r.Deadlocks) > 0 || slices.ContainsFunc(r.Outages, func(o csiOutage) bool { return !o.Passing && len(o.Users) > 0 }) ||
+		slices.ContainsFunc(r.Forecasts, func(f csiForecast) bool { return len(f.Stuck) > 0 })
 }
 
 func (r csiReport) writeText(out io.Writer, offerFix bool) error {
 	w := bufio.NewWriter(out)
 	line := func(format string, args ...any) { fmt.Fprintln(w, escape(fmt.Sprintf(format, args...))) }
 	for _, p := range r.Plugins {
-		line("Node plugin %s (%s) serves %s.", refPath(p.Pod), p.Phase, strings.Join(p.Drivers, ", "))
+		if !slices.ContainsFunc(r.Outages, func(o csiOutage) bool { return o.Plugin == p.Pod }) {
+			line("Node plugin %s (%s) serves %s.", refPath(p.Pod), p.Phase, strings.Join(p.Drivers, ", "))
+		}
+	}
+	for _, o := range r.Outages {
+		if line("Down: %s.", strings.TrimSuffix(o.Message, ".")); len(o.Users) > 0 {
+			line("  Until it serves, %s cannot unmount.", someRefs(o.Users))
+		}
 	}
 	switch {
 	case len(r.Deadlocks) > 0:
@@ -126,7 +174,7 @@ func (r csiReport) writeText(out io.Writer, offerFix bool) error {
 			line("  To apply it, run this on the cluster with --fix.")
 		}
 		if slices.ContainsFunc(d.Remedy.Spared, func(s csiSpared) bool { return s.Reason == csi.ForceNotAllowed }) {
-			line("  --force-delete-stopped lets the repair force-delete stuck pods whose containers have stopped.")
+			line("  --force-delete-stopped lets the repair force-delete stuck pods none of whose containers runs.")
 		}
 	}
 	for _, f := range r.Forecasts {

@@ -86,6 +86,10 @@ func uncheckedFor(kind drain.Kind) string {
 		return "whether a closed budget can ever open"
 	case drain.KindClaim, drain.KindVolume:
 		return "which CSI drivers the pods need"
+	case drain.KindCSINode:
+		return "whether the CSI node plugins have registered"
+	case drain.KindResourceClaim:
+		return "which device drivers the pods need"
 	case drain.KindAttachment:
 		return "whether volumes are still attached"
 	case drain.KindService, drain.KindValidatingWebhooks, drain.KindMutatingWebhooks:

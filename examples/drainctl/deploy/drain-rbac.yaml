@@ -42,6 +42,15 @@ rules:
 - apiGroups: [storage.k8s.io]
   resources: [volumeattachments]
   verbs: [list, watch]
+- apiGroups: [storage.k8s.io]
+  resources: [csinodes]
+  verbs: [get]
+- apiGroups: [resource.k8s.io]
+  resources: [resourceclaims]
+  verbs: [get]
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [list]
 ---
 # Only for a policy that deletes pods, which bypasses budgets.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -50,6 +50,9 @@ func (v *view) evidentCause(r *resident) *diagnosis {
 	case r.DeletionTimestamp != nil && len(r.Finalizers) > 0 && *r.DeletionGracePeriodSeconds == 0 && v.overdue(r) >= 5*time.Second:
 		return suspected(drain.ReasonFinalizer)
 	case r.DeletionTimestamp != nil && v.overdue(r) >= time.Minute:
+		if v.pluginDown() && v.mounts(r, possibly) {
+			return nil // A plugin that is being replaced gets a minute of its own.
+		}
 		return suspected(drain.ReasonFinalizer, drain.ReasonStuckTerminating)
 	case r.going || r.decision != drain.Evict:
 		return nil
@@ -190,8 +193,12 @@ func (v *view) lastingCause(r *resident) *diagnosis {
 			return suspected(drain.ReasonCSIDeadlock)
 		}
 		return nil
+	case v.trapped(r, surely) && r.decision == drain.Evict && len(v.holders(r, possibly)) == 0 && !v.mayAwaitVolume(r):
+		return suspected(drain.ReasonPluginDown)
+	case r.going && r.DeletionTimestamp != nil && v.overdue(r) >= time.Minute:
+		return suspected(drain.ReasonFinalizer, drain.ReasonStuckTerminating, drain.ReasonPluginDown)
 	case r.going:
-		return nil // It is evident.
+		return nil
 	case r.decision == drain.WaitCompleted:
 		return suspected(drain.ReasonNotCompleted)
 	case !v.isFree(r):

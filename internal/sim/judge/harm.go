@@ -42,7 +42,7 @@ func (r *runner) checkRequest(kind drain.ActionKind, name string, opts metav1.De
 	case escalated:
 	case !either(func(v *view) bool { return v.deletes() == (kind == drain.ActionDelete) }):
 		t.fail(t.blame(G5, t.policy.Escalation != drain.NoEscalation), "pod %s gets the request %s with grace %d, and the policy does not say so", name, kind, grace)
-	case !either(func(v *view) bool { return v.grace(pod.Pod) == grace }):
+	case !either(func(v *view) bool { return v.fitsGrace(pod, grace, v.grace(pod.Pod)) }):
 		t.fail(t.blame(G5, t.policy.Escalation != drain.NoEscalation), "pod %s gets a grace of %d s, and the policy says %d s", name, grace, v.grace(pod.Pod))
 	case pod.DeletionTimestamp != nil:
 		t.fail(G5, "pod %s is removed, though it is terminating", name)
@@ -68,19 +68,22 @@ func (r *runner) checkRequest(kind drain.ActionKind, name string, opts metav1.De
 // grace, whatever its budget and order.
 func (v *view) mayEscalate(pod *resident, grace int64) bool {
 	t := v.t
-	if grace == 0 && (v.forces() && pod.going || t.policy.Escalation == drain.ForceDeleteAtDeadline && t.pastDeadline(possibly, t.Now)) {
+	if v.fitsGrace(pod, grace, 0) && (v.forces() && pod.going || t.policy.Escalation == drain.ForceDeleteAtDeadline && t.pastDeadline(possibly, t.Now)) {
 		return true
 	}
 	if t.policy.Escalation != drain.DeleteInTime {
 		return false
 	}
 	own := v.grace(pod.Pod)
+	if own == 0 && v.fitsGrace(pod, grace, 0) {
+		own = grace
+	}
 	fitted := func(left time.Duration) int64 { return min(own, max(1, int64(left/time.Second))) }
 	if latest := t.deadline(surely); grace < fitted(t.deadline(possibly).Sub(t.Now)) || grace > own || !latest.IsZero() && grace > fitted(latest.Sub(v.Now)) {
 		return false
 	}
 	if pod.DeletionTimestamp != nil {
-		return (own == 0 || t.pastDeadline(possibly, pod.DeletionTimestamp.Time)) && grace < *pod.DeletionGracePeriodSeconds
+		return (v.grace(pod.Pod) == 0 || t.pastDeadline(possibly, pod.DeletionTimestamp.Time)) && grace < *pod.DeletionGracePeriodSeconds
 	}
 	// The pod must also leave time for its providers.
 	lead := own + 1
@@ -113,6 +116,9 @@ func (r *runner) checkTurn(pod *resident, escalated bool) {
 	}
 	if escalated {
 		return
+	}
+	if v.trapped(pod, surely) {
+		t.fail(G5, "pod %s is removed while it cannot unmount, and its successor must wait for that", pod.Name)
 	}
 	if why := v.awaitedVolume(pod); why != "" {
 		t.fail(G5, "pod %s is removed while %s", pod.Name, why)

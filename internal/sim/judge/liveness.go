@@ -94,17 +94,20 @@ func (r *runner) checkOutcome(plan drain.Plan, after *view) {
 // isFree reports whether a pod surely has to be removed, and no other pod or volume can hold it.
 func (v *view) isFree(r *resident) bool {
 	return r.removable(surely) && r.decision == drain.Evict && !r.going &&
-		len(v.holders(r, possibly)) == 0 && !v.mayAwaitVolume(r) && !v.mayDeadlock(r)
+		len(v.holders(r, possibly)) == 0 && !v.mayAwaitVolume(r) && !v.mayDeadlock(r) &&
+		!v.trapped(r, possibly) && !v.awaitsUnmount(r)
 }
 
 // mustEscalate reports whether a pod is surely due to be deleted, whatever its budget and order.
 func (v *view) mustEscalate(r *resident) bool {
 	t := v.t
-	if !r.removable(surely) || r.hasUsers(possibly) || v.held() {
+	if !r.removable(surely) || r.hasUsers(possibly) || v.awaitsUnmount(r) || v.held() {
 		return false
 	}
 	forced := v.forces() && r.going || t.policy.Escalation == drain.ForceDeleteAtDeadline && t.pastDeadline(surely, v.Now)
 	switch {
+	case forced && v.keepsASecond(r, possibly) && r.DeletionTimestamp != nil && *r.DeletionGracePeriodSeconds == 1:
+		return v.Now.Sub(r.DeletionTimestamp.Time) > unmountTakes
 	case forced:
 		return r.DeletionTimestamp == nil || *r.DeletionGracePeriodSeconds > 0
 	case t.policy.Escalation != drain.DeleteInTime:
@@ -191,5 +194,5 @@ func (t *trial) checkRest(plan drain.Plan) {
 func (v *view) isStuck(r *resident) bool {
 	refused := !v.deletes() && dryRun(v.Cluster, r.Pod) != nil && !v.abandons(r)
 	return r.decision != drain.Evict || r.going || refused || v.t.denial(r.Pod) != nil ||
-		v.t.policy.Allowance.Block && !r.admitted || r.inCycle(possibly) || v.mayDeadlock(r)
+		v.t.policy.Allowance.Block && !r.admitted || r.inCycle(possibly) || v.mayDeadlock(r) || v.trapped(r, possibly)
 }

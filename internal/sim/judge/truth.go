@@ -71,7 +71,10 @@ func (v *view) canHold(b drain.Blocker, r *resident) bool {
 	case drain.ReasonFinalizer:
 		return late(5*time.Second) && len(r.Finalizers) > 0 && (!down || *r.DeletionGracePeriodSeconds == 0)
 	case drain.ReasonStuckTerminating:
-		return late(time.Minute) && (len(r.Finalizers) == 0 || down) && down == quotes(b, drain.RefTo(node), "")
+		kubeletBusy := r.DeletionTimestamp != nil && *r.DeletionGracePeriodSeconds > 0
+		return v.awaitsUnmount(r) || late(time.Minute) && (len(r.Finalizers) == 0 || kubeletBusy) && down == quotes(b, drain.RefTo(node), "")
+	case drain.ReasonPluginDown:
+		return v.pluginDown() && (v.mounts(r, possibly) || v.mayAwaitVolume(r))
 	case drain.ReasonNotCompleted:
 		return r.decision == drain.WaitCompleted && !r.going
 	case drain.ReasonDependencyCycle:
@@ -171,7 +174,8 @@ func (v *view) awaitsReplacement(b drain.Blocker) bool {
 
 func (v *view) untruthOfWaits(b drain.Blocker, namesBudget bool, culprits []*corev1.Pod) string {
 	passing := b.Reason == drain.ReasonNotCompleted || b.Reason == drain.ReasonVolumeNotReattached ||
-		b.Reason == drain.ReasonBudgetExhausted && namesBudget || b.Reason == drain.ReasonVolumeAttached && !v.t.world.Storage.DetachFails
+		b.Reason == drain.ReasonBudgetExhausted && namesBudget || b.Reason == drain.ReasonVolumeAttached && !v.t.world.Storage.DetachFails &&
+		(len(culprits) == 0 || !isProvider(culprits[0]) || sim.Active(culprits[0]) && sim.Ready(culprits[0]))
 	switch {
 	case passing && !v.mayBeOverdue():
 		return "the wait has only just begun"

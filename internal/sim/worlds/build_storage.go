@@ -49,6 +49,7 @@ func (b builder) providers() {
 	if s.Plugin == PluginDeployment {
 		w = Workload{Elsewhere: 1, Volume: s.ProvidersUseVolumes && s.Controller}
 	}
+	w.Unready = s.PluginSick
 	template := b.template("plugin", w)
 	template.Labels[sim.PluginFor] = Driver
 	template.Spec.Containers[0].Args = []string{"--kubelet-registration-path=/var/lib/kubelet/plugins/" + Driver + "/csi.sock"}

@@ -6,11 +6,6 @@ import (
 	"pgregory.net/rapid"
 )
 
-// preemptOnTodaysKubelet lets a plugin preempt on a kubelet of 1.27 or later. It
-// is off because package csi takes a Running victim for a deadlock, which it is
-// only on an older one, and G4 says so.
-const preemptOnTodaysKubelet = false
-
 // Generator draws worlds. A user's policy takes the place of the generated
 // one, and hooks is how many pod hooks the user has.
 func Generator(withPolicy bool, hooks int) *rapid.Generator[World] {
@@ -42,14 +37,14 @@ func Generator(withPolicy bool, hooks int) *rapid.Generator[World] {
 			w.Storage = Storage{
 				Plugin:     pick(d, NoPlugin, PluginDaemonSet, PluginDeployment, PluginDeployment, PluginPreempting),
 				Controller: d.oneIn(3), ProvidersUseVolumes: d.oneIn(8),
-				DetachSeconds: pick(d, 0, 0, 20, 150), DetachFails: d.oneIn(12),
+				DetachSeconds: pick(d, 0, 0, 20, 150), DetachFails: d.oneIn(12), PluginSick: d.oneIn(8),
 			}
 		}
 		w.NoRoom, w.Pressure, w.Webhook = d.oneIn(8), d.oneIn(10), d.oneIn(8)
 		if w.Webhook {
 			w.WebhookKind = pick(d, Validating, Validating, Validating, Mutating, Mutating, FailsOpen, OnConnect, OnServices)
 		}
-		w.OldKubelet = d.oneIn(4) || w.Storage.Plugin == PluginPreempting && !preemptOnTodaysKubelet
+		w.OldKubelet = d.oneIn(4) || w.Storage.Plugin == PluginPreempting && d.oneIn(2)
 		w.NotReady, w.NodeController, w.ManagedFields, w.Cordoned = d.oneIn(10), d.oneIn(2), d.oneIn(2), d.oneIn(4)
 		w.NamespaceTerminating, w.OtherDrain = d.oneIn(64), d.oneIn(10)
 		w.DiesAt = rarely(d, 8, -600, -600, -280, 2, 30)

@@ -175,6 +175,8 @@ const (
 // Storage describes the one CSI driver.
 type Storage struct {
 	Plugin Plugin `json:"plugin,omitempty"`
+	// PluginSick keeps the plugin's pod on the node from being Ready.
+	PluginSick bool `json:"pluginSick,omitempty"`
 	// Controller runs the driver's controller on the node. With
 	// ProvidersUseVolumes it and the plugin each need the driver too.
 	Controller          bool `json:"controller,omitempty"`
