@@ -67,6 +67,10 @@ type Blocker struct {
 	// Chain leads from the nearest cause down to the root. It is never empty.
 	Chain  []Cause `json:"chain"`
 	Remedy string  `json:"remedy"`
+	// Operator is set if the blocker waits for the operator that manages the
+	// budget, and which may well open it after the cordon. It names the custom
+	// resource that owns the budget or its pods, or else the budget itself.
+	Operator Ref `json:"operator,omitzero"`
 }
 
 // Cause is one link in a Blocker's chain.
