@@ -16,7 +16,7 @@ const remedyOverlap = "Change the selectors so that only one budget selects the 
 
 func budgetsOverlap(in *inquiry, w wait) link {
 	b := Blocker{Reason: ReasonBudgetOverlap, Proven: true, Remedy: remedyOverlap}
-	budgets, _ := in.snapshot.Budgets(w.pod.obj)
+	budgets, _ := in.snapshot.someBudgets(w.pod.obj)
 	for _, budget := range budgets {
 		b.Chain = append(b.Chain, Cause{RefTo(budget), "it is one of several that select the same pod"})
 	}

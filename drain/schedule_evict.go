@@ -26,7 +26,7 @@ func checkBudget(s *scene, t terms, pod *resident) budgetCheck {
 	if t.deletes || pdb.Exempt(pod.obj) {
 		return budgetCheck{}
 	}
-	budgets, _ := s.snapshot.Budgets(pod.obj)
+	budgets, _ := s.snapshot.someBudgets(pod.obj)
 	if len(budgets) == 0 {
 		return budgetCheck{}
 	}
@@ -161,7 +161,7 @@ func (s *scheduler) refillingFromHere() sets.Set[*policyv1.PodDisruptionBudget] 
 	refilling, read := sets.New[*policyv1.PodDisruptionBudget](), s.snapshot.view(nil)
 	for _, pod := range s.verdicts.leaving {
 		if pod.terminating && pod.barred == noWait {
-			budgets, _ := read.Budgets(pod.obj)
+			budgets, _ := read.someBudgets(pod.obj)
 			refilling.Insert(budgets...)
 		}
 	}

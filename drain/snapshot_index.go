@@ -1,7 +1,6 @@
 package drain
 
 import (
-	"cmp"
 	"slices"
 	"sync"
 
@@ -11,9 +10,9 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/selection"
 
 	"github.com/drainkit/drainkit/internal/pdb"
+	"github.com/drainkit/drainkit/internal/selectors"
 )
 
 // namespaceIndex keeps selector matching from being quadratic in a large
@@ -47,52 +46,10 @@ func (d *snapshotData) index(namespace string) *namespaceIndex {
 	return ix
 }
 
-// indexAbove is the length up to which a scan beats building an index.
-const indexAbove = 16
-
-// term is a label that an object must have: with this value, or with any.
-type term struct {
-	key, value string
-	anyValue   bool
-}
-
-// alternatives returns terms of which a match has exactly one, or nil if r
-// can match by the absence of a label.
-func alternatives(r labels.Requirement) []term {
-	switch r.Operator() {
-	case selection.Equals, selection.DoubleEquals, selection.In:
-		var terms []term
-		for _, value := range r.Values().List() {
-			terms = append(terms, term{key: r.Key(), value: value})
-		}
-		return terms
-	case selection.Exists:
-		return []term{{key: r.Key(), anyValue: true}}
-	}
-	return nil
-}
-
-// rarest returns the alternatives of the selector's cheapest requirement.
-func rarest(selector labels.Selector, cost func(term) int) []term {
-	requirements, _ := selector.Requirements()
-	var best []term
-	bestCost := 0
-	for _, r := range requirements {
-		terms, total := alternatives(r), 0
-		for _, t := range terms {
-			total += cost(t)
-		}
-		if terms != nil && (best == nil || total < bestCost) {
-			best, bestCost = terms, total
-		}
-	}
-	return best
-}
-
 // labelIndex finds pods, or workloads by the labels of their pods.
 type labelIndex struct {
 	all    []runtime.Object
-	byTerm map[term][]int32
+	byTerm map[selectors.Term][]int32
 }
 
 func podLabels(obj runtime.Object) labels.Set {
@@ -111,13 +68,13 @@ func podLabels(obj runtime.Object) labels.Set {
 
 func newLabelIndex(objects []runtime.Object) *labelIndex {
 	ix := &labelIndex{all: objects}
-	if len(objects) <= indexAbove {
+	if len(objects) <= selectors.IndexAbove {
 		return ix
 	}
-	ix.byTerm = map[term][]int32{}
+	ix.byTerm = map[selectors.Term][]int32{}
 	for i, obj := range objects {
 		for key, value := range podLabels(obj) {
-			for _, t := range [...]term{{key: key, value: value}, {key: key, anyValue: true}} {
+			for _, t := range [...]selectors.Term{{Key: key, Value: value}, {Key: key, AnyValue: true}} {
 				ix.byTerm[t] = append(ix.byTerm[t], int32(i))
 			}
 		}
@@ -132,9 +89,9 @@ func (ix *labelIndex) matching(selector labels.Selector) []runtime.Object {
 			out = append(out, obj)
 		}
 	}
-	var terms []term
+	var terms []selectors.Term
 	if ix.byTerm != nil {
-		terms = rarest(selector, func(t term) int { return len(ix.byTerm[t]) })
+		terms = selectors.Rarest(selector, func(t selectors.Term) int { return len(ix.byTerm[t]) })
 	}
 	if terms == nil {
 		for _, obj := range ix.all {
@@ -153,82 +110,24 @@ func (ix *labelIndex) matching(selector labels.Selector) []runtime.Object {
 	return out
 }
 
-type compiledBudget struct {
-	budget   *policyv1.PodDisruptionBudget
-	selector labels.Selector
-}
-
-// budgetIndex files each budget under the label that fewest budgets share.
+// budgetIndex has the budgets of a namespace, in order of name.
 type budgetIndex struct {
-	byKey   map[string]*budgetsOfKey
-	scanned []compiledBudget
-}
-
-type budgetsOfKey struct {
-	byValue  map[string][]compiledBudget
-	anyValue []compiledBudget
+	budgets   []*policyv1.PodDisruptionBudget
+	selectors *selectors.Index
 }
 
 func newBudgetIndex(objects []runtime.Object) *budgetIndex {
-	var all []compiledBudget
-	for _, budget := range typed[*policyv1.PodDisruptionBudget](objects) {
-		selector := pdb.Selector(budget)
-		if _, selectable := selector.Requirements(); selectable {
-			all = append(all, compiledBudget{budget, selector})
-		}
+	budgets := typed[*policyv1.PodDisruptionBudget](objects)
+	compiled := make([]labels.Selector, len(budgets))
+	for i, budget := range budgets {
+		compiled[i] = pdb.Selector(budget)
 	}
-	if len(all) <= indexAbove {
-		return &budgetIndex{scanned: all}
-	}
-	shared := map[term]int{}
-	for _, b := range all {
-		requirements, _ := b.selector.Requirements()
-		for _, r := range requirements {
-			for _, t := range alternatives(r) {
-				shared[t]++
-			}
-		}
-	}
-	ix := &budgetIndex{byKey: map[string]*budgetsOfKey{}}
-	for _, b := range all {
-		terms := rarest(b.selector, func(t term) int { return shared[t] })
-		if terms == nil {
-			ix.scanned = append(ix.scanned, b)
-		}
-		for _, t := range terms {
-			filed := ix.byKey[t.key]
-			if filed == nil {
-				filed = &budgetsOfKey{byValue: map[string][]compiledBudget{}}
-				ix.byKey[t.key] = filed
-			}
-			if t.anyValue {
-				filed.anyValue = append(filed.anyValue, b)
-			} else {
-				filed.byValue[t.value] = append(filed.byValue[t.value], b)
-			}
-		}
-	}
-	return ix
+	return &budgetIndex{budgets, selectors.New(compiled)}
 }
 
-func (ix *budgetIndex) selecting(set labels.Set) []*policyv1.PodDisruptionBudget {
-	var out []*policyv1.PodDisruptionBudget
-	try := func(candidates []compiledBudget) {
-		for _, c := range candidates {
-			if c.selector.Matches(set) {
-				out = append(out, c.budget)
-			}
-		}
+func (ix *budgetIndex) selecting(set labels.Set, limit int) (out []*policyv1.PodDisruptionBudget) {
+	for _, i := range ix.selectors.Matching(set, limit) {
+		out = append(out, ix.budgets[i])
 	}
-	try(ix.scanned)
-	if ix.byKey != nil {
-		for key, value := range set {
-			if filed := ix.byKey[key]; filed != nil {
-				try(filed.byValue[value])
-				try(filed.anyValue)
-			}
-		}
-	}
-	slices.SortFunc(out, func(a, b *policyv1.PodDisruptionBudget) int { return cmp.Compare(a.Name, b.Name) })
 	return out
 }

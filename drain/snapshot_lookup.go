@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"math"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -138,11 +139,21 @@ func (s *Snapshot) PodsOn(node string) (pods []*corev1.Pod, read bool) {
 
 // Budgets returns the budgets that select a pod, in order of name.
 func (s *Snapshot) Budgets(pod *corev1.Pod) (budgets []*policyv1.PodDisruptionBudget, read bool) {
+	return s.firstBudgets(pod, math.MaxInt)
+}
+
+// someBudgets is Budgets for a plan. Any two make the server refuse, so it stops
+// at as many as a blocker names, though thousands may select the pod.
+func (s *Snapshot) someBudgets(pod *corev1.Pod) (budgets []*policyv1.PodDisruptionBudget, read bool) {
+	return s.firstBudgets(pod, maxCauses)
+}
+
+func (s *Snapshot) firstBudgets(pod *corev1.Pod, limit int) (budgets []*policyv1.PodDisruptionBudget, read bool) {
 	if !s.Has(Query{Kind: KindBudget, Namespace: pod.Namespace}) {
 		return nil, false
 	}
 	if len(s.data.byNamespace[groupKey{KindBudget, pod.Namespace}]) == 0 {
 		return nil, true
 	}
-	return s.data.index(pod.Namespace).budgets().selecting(labels.Set(pod.Labels)), true
+	return s.data.index(pod.Namespace).budgets().selecting(labels.Set(pod.Labels), limit), true
 }
