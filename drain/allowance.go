@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -15,6 +16,7 @@ import (
 // workloadKey goes by name, so that a workload stays one across rollouts,
 // CronJob runs and owners that are created again.
 func workloadKey(pod *corev1.Pod) key {
+	pod = asOwned(pod)
 	owner := metav1.GetControllerOfNoCopy(pod)
 	if owner == nil {
 		if pod.GenerateName != "" {
@@ -73,6 +75,18 @@ func (s *state) start(pods []*resident, allowance Allowance, now time.Time) {
 	}
 	slices.Sort(s.Pods)
 	s.revise(now)
+}
+
+func (s *state) hasOwnAllowance(w key) bool {
+	return s.Workloads[w][admitted] < s.PerReplica*max(1, s.Workloads[w][replicas])
+}
+
+// spend draws on a workload's allowance for a surge.
+func (s *state) spend(w key) {
+	s.Workloads = maps.Clone(s.Workloads)
+	u := s.Workloads[w]
+	u[admitted]++
+	s.Workloads[w] = u
 }
 
 // ledger admits the pods that arrive during a drain.

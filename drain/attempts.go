@@ -58,7 +58,12 @@ func (p Progress) Record(action Action, err error, now time.Time) Progress {
 	now = now.UTC()
 	k := podKey(action.Pod)
 	a := attempt{At: now}
-	a.Answer, a.Text = answerOf(err, action.Pod)
+	if a.Answer, a.Text = answerOf(err, action.Pod); err == nil && action.Patch != "" {
+		// The next read shows the change. Unlike a removal, it does not end the pod.
+		p.s.Attempts = maps.Clone(p.s.Attempts)
+		delete(p.s.Attempts, k)
+		return p
+	}
 	if a.Answer == answerBudget && action.Budget != "" {
 		a.Text = ""
 	}

@@ -52,6 +52,8 @@ const (
 	ReasonVolumeAttached Reason = "VolumeAttached"
 	// ReasonVolumeNotReattached means that a volume does not attach elsewhere.
 	ReasonVolumeNotReattached Reason = "VolumeNotReattached"
+	// ReasonSurgeWaiting means that a surged pod's replacement does not become available.
+	ReasonSurgeWaiting Reason = "SurgeWaiting"
 	// ReasonPodsNotRead means that the Snapshot lacks the node's pods.
 	ReasonPodsNotRead Reason = "PodsNotRead"
 )

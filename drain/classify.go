@@ -39,6 +39,8 @@ type resident struct {
 	// barred is set for a pod that must go and that we may not remove.
 	barred   waitKind
 	services []csi.Service
+	surge    *surge
+	noSurge  string
 }
 
 // removable reports whether the drain itself may still have to remove the pod.
@@ -68,7 +70,7 @@ func classify(s *scene, progress Progress) *verdicts {
 
 	ledger := ledger{state: &v.progress, scene: s}
 	for _, pod := range v.pods {
-		pod.verdict = verdictOf(s, pod.obj)
+		pod.verdict = verdictOf(s, asOwned(pod.obj))
 		switch decision := pod.verdict.Decision; {
 		case decision == Skip:
 			pod.stays = StateSkipped
@@ -88,6 +90,7 @@ func classify(s *scene, progress Progress) *verdicts {
 		}
 	}
 	keepNeededPlugins(s, v.pods)
+	weighSurges(s, v)
 	v.leaving = slices.DeleteFunc(slices.Clone(v.pods), func(pod *resident) bool { return pod.stays != "" })
 	return v
 }

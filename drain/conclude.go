@@ -17,7 +17,7 @@ const (
 // conclude picks the findings to report, and tells the outcome and when to plan again.
 func conclude(s *scene, v *verdicts, g *graph, t *volumes, a *agenda, findings []finding) Plan {
 	plan := Plan{Node: s.node.Name, Actions: a.actions, Pods: podPlans(v, g, a), Volumes: t.listed,
-		Warnings: slices.Concat(g.warnings, t.warnings), Unread: s.unread(), Deadline: v.terms.deadline}
+		Warnings: slices.Concat(g.warnings, t.warnings, surgeWarnings(v, a)), Unread: s.unread(), Deadline: v.terms.deadline}
 
 	alarm, moving := s.newAlarm(), a.moving
 	var reported []finding
@@ -35,14 +35,14 @@ func conclude(s *scene, v *verdicts, g *graph, t *volumes, a *agenda, findings [
 	if len(plan.Actions) > 0 {
 		plan.RequeueAfter = min(plan.RequeueAfter, soon)
 	}
-	drained := len(v.leaving) == 0 && len(t.pending) == 0
+	drained := len(v.leaving) == 0 && len(t.pending) == 0 && !a.released
 	switch {
 	case drained:
 		progress.Started = cmp.Or(v.finishedFrom, progress.Started)
 		plan.Outcome, plan.RequeueAfter = Drained, 0
 	case v.terms.timedOut:
 		plan.Outcome = TimedOut
-		if s.policy.Escalation == NoEscalation || !moving && len(plan.Actions) == 0 {
+		if !a.restoring && (s.policy.Escalation == NoEscalation || !moving && len(plan.Actions) == 0) {
 			plan.RequeueAfter = 0
 		}
 	case moving:
@@ -59,13 +59,25 @@ func podPlans(v *verdicts, g *graph, a *agenda) []PodPlan {
 	for i, pod := range v.pods {
 		standing, place := &a.standings[i], g.of(pod)
 		plans[i] = PodPlan{Pod: pod.ref, Object: pod.obj, Verdict: pod.verdict, Order: place.order,
-			State: cmp.Or(pod.stays, standing.state), Detail: cmp.Or(pod.why, standing.detail), Budget: standing.budget}
+			State: cmp.Or(pod.stays, standing.state), Detail: cmp.Or(pod.why, standing.detail), Budget: standing.budget, NoSurge: pod.noSurge}
+		if su := pod.surge; su != nil && su.wanted && su.fleet != nil {
+			plans[i].Surge = &SurgePlan{RefTo(su.fleet.deployment), su.ticket.released()}
+		}
 		for j := 0; j < len(place.edges) && !pod.terminating; j++ {
 			e := place.edges[j]
 			plans[i].WaitsFor = append(plans[i].WaitsFor, Dependency{pod.ref, e.on.ref, e.until, e.reason})
 		}
 	}
 	return plans
+}
+
+func surgeWarnings(v *verdicts, a *agenda) (warnings []Warning) {
+	for i := 0; i < len(v.pods) && len(a.progress.Surges) > 0; i++ {
+		if failed := a.progress.Surges[v.pods[i].key].Failed; failed != "" {
+			warnings = append(warnings, Warning{WarningSurgeFailed, v.pods[i].ref, "it is drained as without surge: " + failed})
+		}
+	}
+	return warnings
 }
 
 // report lists the findings as blockers, and marks their pods.

@@ -38,7 +38,9 @@ func (in *inquiry) explain(w wait) link {
 	case waitOverlap:
 		return first(budgetsOverlap)
 	case waitBudget:
-		return first(budgetSetsNothing, budgetSyncFails, budgetLags, budgetLacksScale, budgetNeverAllows, budgetShort)
+		return withSurge(in, w, first(budgetSetsNothing, budgetSyncFails, budgetLags, budgetLacksScale, budgetNeverAllows, budgetShort))
+	case waitReplacement:
+		return first(replacementLags)
 	case waitRefill:
 		return first(replicasAndOtherDrains)
 	case waitReplicas:
@@ -150,5 +152,5 @@ func diagnose(s *scene, v *verdicts, a *agenda) []finding {
 // asksSameAs reports whether two waits on one object have the same diagnosis.
 func (w *wait) asksSameAs(o *wait) bool {
 	return w.kind == o.kind && (w.kind != waitBudget ||
-		workloadKey(w.pod.obj) == workloadKey(o.pod.obj) && podinfo.Ready(w.pod.obj) == podinfo.Ready(o.pod.obj))
+		workloadKey(w.pod.obj) == workloadKey(o.pod.obj) && podinfo.Ready(w.pod.obj) == podinfo.Ready(o.pod.obj) && w.pod.noSurge+o.pod.noSurge == "")
 }

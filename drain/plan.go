@@ -104,6 +104,10 @@ type PodPlan struct {
 	Order int32 `json:"order"`
 	// WaitsFor lists the dependencies that are not met yet.
 	WaitsFor []Dependency `json:"waitsFor,omitempty"`
+	// Surge is set if the pod's replacement starts first. NoSurge says why it
+	// cannot, under Policy.Surge, unless the pod is known to have no need.
+	Surge   *SurgePlan `json:"surge,omitempty"`
+	NoSurge string     `json:"noSurge,omitempty"`
 }
 
 // VolumePlan is a volume that is still attached to the node or in use on it.
@@ -127,6 +131,11 @@ const (
 	ActionEvict ActionKind = "Evict"
 	// ActionDelete deletes the pod.
 	ActionDelete ActionKind = "Delete"
+	// ActionRelease takes a pod out of its ReplicaSet, and ActionRestore puts it
+	// back. ActionReserve first tells other drains that it is next. Each sends Patch.
+	ActionReserve ActionKind = "Reserve"
+	ActionRelease ActionKind = "Release"
+	ActionRestore ActionKind = "Restore"
 )
 
 // Action is one write. It must pin Pod.UID as a precondition.
@@ -141,6 +150,8 @@ type Action struct {
 	// Probe marks an eviction that is expected to be refused. It is made
 	// because some operators open a budget only when they see an attempt.
 	Probe bool `json:"probe,omitempty"`
+	// Patch is a JSON merge patch of the pod, to be sent as it is.
+	Patch string `json:"-"`
 }
 
 // WarningKind is an open set.
@@ -152,6 +163,8 @@ const (
 	// WarningLastWebhookBackend means that pod operations will fail from when
 	// this pod leaves until a replacement is Ready.
 	WarningLastWebhookBackend WarningKind = "LastWebhookBackend"
+	// WarningSurgeFailed means that a pod is drained as without surge, as its replacement did not come.
+	WarningSurgeFailed WarningKind = "SurgeFailed"
 	// WarningNotReattached means that the wait for a volume to attach
 	// elsewhere ran out.
 	WarningNotReattached WarningKind = "NotReattached"

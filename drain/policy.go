@@ -63,6 +63,7 @@ type Policy struct {
 	Allowance   Allowance
 	Volumes     Volumes
 	Unreachable Unreachable
+	Surge       Surge
 	Waive       Waivers
 }
 
@@ -166,6 +167,8 @@ func (p Policy) Validate() error {
 	check(p.Unreachable.GraceSeconds != nil && *p.Unreachable.GraceSeconds < 0, "Unreachable.GraceSeconds is negative")
 	check(p.Cordon.Taint != nil && (p.Cordon.Taint.Key == "" || p.Cordon.Taint.Effect != corev1.TaintEffectNoSchedule),
 		"Cordon.Taint needs a key and the effect NoSchedule")
+	check(p.Surge.Limit < 0, "Surge.Limit is negative")
+	check(p.Surge.Timeout < 0, "Surge.Timeout is negative")
 	check(p.Cordon.TaintOnly && p.Cordon.Taint == nil, "Cordon.TaintOnly is set with no Cordon.Taint")
 	if err := p.Volumes.Providers.Validate(); err != nil {
 		errs = append(errs, err)
@@ -199,6 +202,8 @@ func (p Policy) withDefaults() Policy {
 	p.Allowance.Spare = cmp.Or(p.Allowance.Spare, 20)
 	p.Volumes.DetachTimeout = cmp.Or(p.Volumes.DetachTimeout, 5*time.Minute)
 	p.Volumes.ReattachTimeout = cmp.Or(p.Volumes.ReattachTimeout, 90*time.Second)
+	p.Surge.Limit = cmp.Or(p.Surge.Limit, 50)
+	p.Surge.Timeout = cmp.Or(p.Surge.Timeout, 5*time.Minute)
 	p.Unreachable.After = cmp.Or(p.Unreachable.After, 5*time.Minute)
 	return p
 }

@@ -58,6 +58,7 @@ type state struct {
 	// Detaching holds when each volume was first seen with no pod.
 	Detaching map[key]time.Time `json:"detaching,omitempty"`
 	Handoffs  []handoff         `json:"handoffs,omitempty"`
+	Surges    map[key]surgeNote `json:"surges,omitempty"`
 	// Waiters numbers the pods that handoffs hold.
 	Waiters []key `json:"waiters,omitempty"`
 	// Mixed lists the budgets from which the drain took a pod whose owner has no size that can be read.

@@ -148,6 +148,10 @@ func (s *state) dropFuture(now time.Time) {
 	for k, since := range s.Detaching {
 		s.Detaching[k] = rewind(since)
 	}
+	s.Surges = maps.Clone(s.Surges)
+	for k, note := range s.Surges {
+		s.Surges[k] = surgeNote{rewind(note.Since), note.Failed}
+	}
 	for i := range s.Handoffs {
 		s.Handoffs[i].Detached = rewind(s.Handoffs[i].Detached)
 	}

@@ -19,8 +19,10 @@ type agenda struct {
 	standings []standing
 	// moving is set by what cannot have stalled: a first attempt, or a grace period.
 	moving, stalled bool
-	progress        state
-	alarm           alarm
+	// released is set while a pod has to be put back, and restoring while that is expected to work.
+	released, restoring bool
+	progress            state
+	alarm               alarm
 }
 
 type standing struct {
@@ -36,11 +38,13 @@ type scheduler struct {
 	terms    terms
 	graph    *graph
 	volumes  *volumes
+	// surging holds the pod of each Deployment whose surge this plan begins.
+	surging map[*fleet]*resident
 }
 
 // schedule decides, for each pod that has to go, whether it goes now or what it waits for.
 func schedule(in *scene, v *verdicts, g *graph, t *volumes) *agenda {
-	s := &scheduler{in, &agenda{standings: make([]standing, len(v.pods)), stalled: t.stalled, progress: t.progress, alarm: in.newAlarm()}, v, v.terms, g, t}
+	s := &scheduler{in, &agenda{standings: make([]standing, len(v.pods)), stalled: t.stalled, progress: t.progress, alarm: in.newAlarm()}, v, v.terms, g, t, map[*fleet]*resident{}}
 	gate, hold := int32(OrderLast), false
 	for _, pod := range v.leaving {
 		if hold = hold || pod.barred == waitRefusal && in.policy.HoldOnRefusal; pod.barred == noWait {
@@ -50,8 +54,9 @@ func schedule(in *scene, v *verdicts, g *graph, t *volumes) *agenda {
 	leads := newLeads(v, g)
 
 	ready := make([]*resident, 0, len(v.leaving))
-	for _, pod := range v.leaving {
+	for _, pod := range v.pods {
 		switch place := g.of(pod); {
+		case s.endSurge(pod, leads) || pod.stays != "":
 		case pod.barred != noWait:
 			s.await(pod, holds, subject{kind: pod.barred})
 		case !hold && s.escalate(pod, leads):
@@ -72,7 +77,7 @@ func schedule(in *scene, v *verdicts, g *graph, t *volumes) *agenda {
 		case t.unmounting[pod] != nil:
 			s.await(pod, holds, subject{kind: waitUnmount, other: t.unmounting[pod]})
 			s.queue(pod, "it waits for "+t.unmounting[pod].ref.path()+", which may still have a volume mounted")
-		case !s.awaitVolume(pod) && !s.awaitPlugin(pod, holds):
+		case !s.awaitVolume(pod) && !s.awaitPlugin(pod, holds) && !s.awaitReplacement(pod):
 			ready = append(ready, pod)
 		}
 	}
@@ -102,7 +107,7 @@ func (s *scheduler) queue(pod *resident, detail string) {
 }
 
 func (s *scheduler) foreseeBudget(pod *resident) {
-	if c := checkBudget(s.scene, s.terms, pod); c.closed {
+	if c := checkBudget(s.scene, s.terms, pod); c.closed && pod.surge == nil {
 		s.standings[pod.index].budget = c.first.Name
 		s.await(pod, looms, c.subject())
 	}

@@ -13,17 +13,21 @@ const (
 	longestGrace = 365 * 24 * 60 * 60
 )
 
+func (s *scheduler) forces(pod *resident) bool {
+	return s.terms.forces && pod.terminating || s.policy.Escalation == ForceDeleteAtDeadline && s.terms.timedOut
+}
+
+func (s *scheduler) escalationDue(pod *resident, lead func(*resident) time.Duration) bool {
+	return s.forces(pod) || s.policy.Escalation == DeleteInTime && (pod.terminating || s.alarm.reached(s.terms.deadline.Add(-lead(pod)-deleteMargin)))
+}
+
 // escalate deletes a pod if its time has come, and reports whether it has.
 func (s *scheduler) escalate(pod *resident, lead func(*resident) time.Duration) bool {
-	force := s.terms.forces && pod.terminating || s.policy.Escalation == ForceDeleteAtDeadline && s.terms.timedOut
-	if !force && s.policy.Escalation != DeleteInTime || s.graph.hasUsers(pod) || s.volumes.unmounting[pod] != nil {
+	if s.graph.hasUsers(pod) || s.volumes.unmounting[pod] != nil || !s.escalationDue(pod, lead) {
 		return false
 	}
 	var grace int64
-	if !force {
-		if !pod.terminating && !s.alarm.reached(s.terms.deadline.Add(-lead(pod)-deleteMargin)) {
-			return false
-		}
+	if !s.forces(pod) {
 		grace = min(s.terms.boundedGrace(pod), max(1, int64(s.terms.deadline.Sub(s.now)/time.Second)))
 	}
 	// A pod that does not go within its second is forced all the same, once it has had time to unmount.

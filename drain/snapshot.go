@@ -37,6 +37,7 @@ type snapshotData struct {
 	byNamespace map[groupKey][]runtime.Object
 	byNode      map[groupKey][]runtime.Object
 	cordoned    []runtime.Object
+	released    []runtime.Object
 	foreign     map[Query][]runtime.Object
 
 	mu        sync.Mutex
@@ -110,6 +111,9 @@ func (d *snapshotData) add(q Query, batch []runtime.Object) {
 		d.byNamespace[group] = insertByName(d.byNamespace[group], obj)
 		if isCordoned(obj) {
 			d.cordoned = insertByName(d.cordoned, obj)
+		}
+		if q.Kind == KindPod && m.Labels[surgeMark] != "" {
+			d.released = insertByName(d.released, obj)
 		}
 		delete(d.indexes, m.Namespace)
 	}

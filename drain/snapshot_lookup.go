@@ -137,6 +137,12 @@ func (s *Snapshot) PodsOn(node string) (pods []*corev1.Pod, read bool) {
 	return typed[*corev1.Pod](s.data.byNode[groupKey{KindPod, node}]), true
 }
 
+// released asks for the cluster's released pods, and returns those that are known.
+func (s *Snapshot) released() []*corev1.Pod {
+	s.Has(Query{Kind: KindPod, Labels: surgeMark})
+	return typed[*corev1.Pod](s.data.released)
+}
+
 // Budgets returns the budgets that select a pod, in order of name.
 func (s *Snapshot) Budgets(pod *corev1.Pod) (budgets []*policyv1.PodDisruptionBudget, read bool) {
 	return s.firstBudgets(pod, math.MaxInt)

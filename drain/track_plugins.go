@@ -114,7 +114,7 @@ func (t *volumes) outageOf(s *scene, pod *corev1.Pod) (outage *csi.Outage, trap 
 
 // replacementAwaits reports whether a running pod's successor needs its name or this volume.
 func replacementAwaits(s *scene, pod *corev1.Pod, use csi.Use) bool {
-	owner := metav1.GetControllerOfNoCopy(pod)
+	owner := metav1.GetControllerOfNoCopy(asOwned(pod))
 	switch {
 	case owner == nil || pod.Status.Phase == corev1.PodPending || podinfo.Finished(pod):
 		return false
@@ -124,9 +124,11 @@ func replacementAwaits(s *scene, pod *corev1.Pod, use csi.Use) bool {
 		return use.Claim == "" && use.Name != ""
 	}
 	volume, _ := s.snapshot.Volume(use.PersistentVolume)
-	return volume == nil || !slices.ContainsFunc(volume.Spec.AccessModes, func(mode corev1.PersistentVolumeAccessMode) bool {
-		return mode == corev1.ReadWriteMany || mode == corev1.ReadOnlyMany
-	})
+	return volume == nil || !manyNodesMount(volume.Spec.AccessModes)
+}
+
+func manyNodesMount(modes []corev1.PersistentVolumeAccessMode) bool {
+	return slices.Contains(modes, corev1.ReadWriteMany) || slices.Contains(modes, corev1.ReadOnlyMany)
 }
 
 // findUnmounting returns, for each provider, a pod that the drain skips as

@@ -42,6 +42,7 @@ const (
 	waitUnmount              // for the finished pod other to be unmounted
 	waitCompletion           // for the pod to finish
 	waitTermination          // for the pod to go, which has been due since
+	waitReplacement          // for the replacement of a surged pod to be available
 	waitAnswer               // for the server to accept the pod's removal
 	waitOverlap              // for only one budget to select the pod
 	waitBudget               // for room in budget

@@ -62,7 +62,8 @@ func (s *session) apply(ctx context.Context, plan drain.Plan) {
 	if plan.Outcome != drain.TimedOut && !plan.Deadline.IsZero() && plan.Deadline.Before(stop) {
 		stop = plan.Deadline
 	}
-	all := lanes(plan.Actions)
+	// A watch may not show a patch yet. Sent again, it could only conflict.
+	all := lanes(slices.DeleteFunc(slices.Clone(plan.Actions), func(a drain.Action) bool { return s.repeats(a) }))
 	s.flights.run(ctx, clock, func(ctx context.Context) {
 		s.each(len(all), func(i int) {
 			charged := false
@@ -89,7 +90,9 @@ func (s *session) record() error {
 	results := s.flights.take()
 	for _, r := range results {
 		s.progress = s.progress.Record(r.action, r.err, r.at)
-		if r.err == nil || apierrors.IsNotFound(r.err) || apierrors.IsConflict(r.err) {
+		if r.action.Patch != "" {
+			s.patched[r.action.Pod] = r
+		} else if r.err == nil || apierrors.IsNotFound(r.err) || apierrors.IsConflict(r.err) {
 			s.settled.Insert(r.action.Pod)
 		}
 	}
@@ -132,6 +135,8 @@ func (d *Drainer) send(ctx context.Context, action drain.Action, dryRun bool) er
 		})
 	case drain.ActionDelete:
 		return d.config.Client.DeletePod(ctx, pod.Namespace, pod.Name, opts)
+	case drain.ActionReserve, drain.ActionRelease, drain.ActionRestore:
+		return d.patchPod(ctx, action)
 	}
 	return fmt.Errorf("%w: %q", errUnknownAction, action.Kind)
 }
@@ -145,7 +150,7 @@ func (d *Drainer) announce(node string, results []result, dryRun bool) error {
 			kind = Rejected
 		}
 		d.emit(Event{Kind: kind, Node: node, Action: r.action, DryRun: dryRun, Err: r.err})
-		if lasting == nil && r.err != nil && (kube.IsMissingPermission(r.err) || errors.Is(r.err, errUnknownAction)) {
+		if lasting == nil && r.err != nil && (kube.IsMissingPermission(r.err) || errors.Is(r.err, errUnknownAction) || errors.Is(r.err, errNoPatcher)) {
 			lasting = r.err
 		}
 	}

@@ -94,6 +94,10 @@ func (c clientsetClient) DeletePod(ctx context.Context, namespace, name string, 
 	return c.api.DeletePod(ctx, namespace, name, opts)
 }
 
+func (c clientsetClient) PatchPod(ctx context.Context, namespace, name string, patch []byte) error {
+	return c.api.PatchPod(ctx, namespace, name, patch)
+}
+
 // one turns the result of a Get into that of a Read.
 func one[T runtime.Object](obj T, err error) ([]runtime.Object, error) {
 	switch {

@@ -28,7 +28,7 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("test.parallel", "8"); err != nil {
 		panic(err)
 	}
-	os.Exit(cp.Main(m, &plane, cp.Options{}))
+	os.Exit(cp.Main(m, &plane, cp.Options{With: []string{"horizontalpodautoscaling"}}))
 }
 
 const (

@@ -94,7 +94,10 @@ func (s *session) countRestart(plan drain.Plan) error {
 
 func (s *session) abort(ctx context.Context) error {
 	return kube.RetryOnConflict(func(bool) error {
-		if err := s.load(ctx, true); err != nil && !errors.Is(err, errDamaged) || len(s.stored) == 0 {
+		if err := s.load(ctx, true); err != nil && !errors.Is(err, errDamaged) {
+			return err
+		}
+		if err := s.restore(ctx); err != nil || len(s.stored) == 0 {
 			return err
 		}
 		if err := s.write(ctx, s.progress.Uncordon(s.node), nil); err != nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -55,6 +56,9 @@ func New(config Config) (*Drainer, error) {
 	if err := config.Policy.Validate(); err != nil {
 		return nil, err
 	}
+	if _, patches := config.Client.(PodPatcher); config.Policy.Surge.Enabled && !patches {
+		return nil, fmt.Errorf("drainer: %w", errNoPatcher)
+	}
 	config.Concurrency = cmp.Or(config.Concurrency, 32)
 	if config.Clock == nil {
 		config.Clock = clock.RealClock{}
@@ -80,8 +84,9 @@ func (d *Drainer) Cordon(ctx context.Context, node string) error {
 	return d.session(node).cordon(ctx, true)
 }
 
-// Abort ends a drain: it removes the marks that the drain added, and its
-// Progress. A cordon that was there before stays, as the returned node shows.
+// Abort ends a drain: it puts back the pods that were surged, and removes the
+// marks that the drain added, and its Progress.
+// A cordon that was there before stays, as the returned node shows.
 // Damaged Progress is removed too, but cannot tell which marks were ours.
 func (d *Drainer) Abort(ctx context.Context, node string) (*corev1.Node, error) {
 	s := d.session(node)
@@ -112,7 +117,7 @@ func (d *Drainer) DryRun(ctx context.Context, node string) (drain.Plan, error) {
 	}
 	var results []result
 	for _, pod := range plan.Pods {
-		if pod.Verdict.Decision == drain.Evict && !pod.State.Stays() && pod.State != drain.StateTerminating {
+		if pod.Verdict.Decision == drain.Evict && !pod.State.Stays() && pod.State != drain.StateTerminating && pod.Surge == nil {
 			action := drain.Action{Kind: drain.ActionEvict, Pod: pod.Pod, GraceSeconds: d.config.Policy.GraceSeconds}
 			if d.config.Policy.DisableEviction {
 				action.Kind = drain.ActionDelete

@@ -37,7 +37,7 @@ func (f *failures) lasting(err error, reached bool, now time.Time) bool {
 	case err == nil:
 		f.doubted = time.Time{}
 		return false
-	case errors.As(err, &lastingError{}), errors.Is(err, drain.ErrUnknownNode), errors.Is(err, errUnknownAction),
+	case errors.As(err, &lastingError{}), errors.Is(err, drain.ErrUnknownNode), errors.Is(err, errUnknownAction), errors.Is(err, errNoPatcher),
 		apierrors.IsInvalid(err), apierrors.IsBadRequest(err):
 		return true
 	case apierrors.IsForbidden(err), apierrors.IsUnauthorized(err), !reached && !errors.As(err, &status):

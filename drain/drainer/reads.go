@@ -162,9 +162,13 @@ func (s *session) read(ctx context.Context, q drain.Query, mayCache bool) (objec
 // without the others too, but slower or less thorough, so only a missing
 // permission excuses them.
 func (s *session) canSkip(q drain.Query, err error) bool {
+	// Without these a pod would be evicted that was to be surged.
+	if s.config.Policy.Surge.Enabled && slices.Contains([]drain.Kind{drain.KindDeployment, drain.KindReplicaSet, drain.KindPod, drain.KindBudget}, q.Kind) {
+		return false
+	}
 	switch q.Kind {
 	case drain.KindNode:
-		return q.Name != s.name
+		return q.Name != s.name && (!s.config.Policy.Surge.Enabled || apierrors.IsForbidden(err))
 	case drain.KindNamespace, drain.KindDaemonSet, drain.KindClaim, drain.KindVolume, drain.KindAttachment:
 		return apierrors.IsForbidden(err)
 	case drain.KindValidatingWebhooks, drain.KindMutatingWebhooks, drain.KindService:

@@ -35,10 +35,12 @@ type session struct {
 	flights  flights
 	// settled are the pods that the server has said are going or gone.
 	settled sets.Set[drain.Ref]
+	// patched holds the last answer to a patch of each pod.
+	patched map[drain.Ref]result
 }
 
 func (d *Drainer) session(node string) *session {
-	return &session{Drainer: d, name: node, uid: d.config.NodeUID, settled: sets.New[drain.Ref]()}
+	return &session{Drainer: d, name: node, uid: d.config.NodeUID, settled: sets.New[drain.Ref](), patched: map[drain.Ref]result{}}
 }
 
 // errUnconfirmed ends a pass that would end the drain, or remove a pod twice, on cached reads.
@@ -81,6 +83,10 @@ func (s *session) pass(ctx context.Context, live bool) (drain.Plan, error) {
 	// The watch has missed something. Were the pod replaced, another eviction would burn its budget.
 	if reads.cached && slices.ContainsFunc(plan.Actions, func(a drain.Action) bool { return s.settled.Has(a.Pod) }) {
 		s.watches.forget(drain.Query{Kind: drain.KindPod, Node: s.name})
+		return drain.Plan{}, errUnconfirmed
+	}
+
+	if reads.cached && s.needsLiveReads(plan) {
 		return drain.Plan{}, errUnconfirmed
 	}
 

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/internal/sim/fleets"
 	"github.com/drainkit/drainkit/internal/sim/judge"
 	"github.com/drainkit/drainkit/internal/sim/worlds"
 )
@@ -55,6 +56,11 @@ func (c Config) check(t testing.TB, policy drain.Policy) error {
 	if err := cmp.Or(policy.Validate(), c.validate()); err != nil {
 		return err
 	}
+	if err := c.checkSurge(policy); err != nil {
+		return err
+	}
+	// The other clusters have no Deployments.
+	policy.Surge.Enabled = false
 	subject := judge.Subject{Policy: &policy, CheckPurity: true, OtherClocks: otherClocks(t),
 		Custom: worlds.Custom{Hooks: c.Pods, NamespaceLabels: c.NamespaceLabels}}
 	generator := worlds.Generator(false, len(c.Pods))
@@ -69,6 +75,20 @@ func (c Config) check(t testing.TB, policy drain.Policy) error {
 		violation = cmp.Or(smallest.Violation, violation)
 		return fmt.Errorf("the policy breaks %s with seed %d: %s\nThe smallest failing cluster, and its drain:\n%s",
 			violation.Guarantee, c.Seed+i, violation.Detail, story)
+	}
+	return nil
+}
+
+// checkSurge drains several nodes of Deployments at once, with crashes between any two calls.
+func (c Config) checkSurge(policy drain.Policy) error {
+	if !policy.Deadline.IsZero() {
+		policy.Deadline = worlds.Start.Add(10 * time.Minute)
+	}
+	for i := 0; i < cmp.Or(c.Worlds, 300) && policy.Surge.Enabled; i++ {
+		world := fleets.Draw(c.Seed + i)
+		if world.Policy = policy; fleets.Run(world).Violation != "" {
+			return fmt.Errorf("the policy breaks G10 (surge) with seed %d: %s", c.Seed+i, fleets.Run(world).Violation)
+		}
 	}
 	return nil
 }

@@ -31,6 +31,8 @@ func TestSoundPoliciesPass(t *testing.T) {
 	policy := drain.Policy{Deadline: time.Now(), Escalation: drain.DeleteInTime}.With(backups)
 	draintest.Config{Pods: []func(*corev1.Pod){markBackup}}.Check(t, policy)
 
+	draintest.Config{Worlds: 40}.Check(t, drain.Policy{Surge: drain.Surge{Enabled: true}}.With(backups))
+
 	evictAll := drain.Match(drain.Selector{}, drain.Verdict{Decision: drain.Evict})
 	draintest.Config{Seed: 1000}.Check(t, drain.Policy{Volumes: drain.Volumes{Serial: true}}.With(evictAll))
 }

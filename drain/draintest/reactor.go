@@ -23,22 +23,18 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	clienttesting "k8s.io/client-go/testing"
 
+	"github.com/drainkit/drainkit/internal/kinds"
 	"github.com/drainkit/drainkit/internal/sim"
 )
 
 // kindOf returns the kind of a resource that the model serves, or "".
 func kindOf(resource schema.GroupVersionResource) string {
-	if resource.Version != "v1" {
-		return ""
+	for kind := range kinds.All() {
+		if kind.Resource == resource && sim.KindOf(kind.New()) != "" {
+			return kind.Name
+		}
 	}
-	return map[string]string{
-		"nodes": "Node", "namespaces": "Namespace", "pods": "Pod", "services": "Service",
-		"poddisruptionbudgets": "PodDisruptionBudget", "replicasets": "ReplicaSet", "statefulsets": "StatefulSet",
-		"daemonsets": "DaemonSet", "jobs": "Job", "persistentvolumeclaims": "PersistentVolumeClaim",
-		"persistentvolumes": "PersistentVolume", "volumeattachments": "VolumeAttachment",
-		"validatingwebhookconfigurations": "ValidatingWebhookConfiguration",
-		"mutatingwebhookconfigurations":   "MutatingWebhookConfiguration",
-	}[resource.Resource]
+	return ""
 }
 
 func (c *Cluster) react(action clienttesting.Action) (bool, runtime.Object, error) {

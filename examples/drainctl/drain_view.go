@@ -42,8 +42,15 @@ func (v *drainView) isNew(key ...string) bool {
 
 func (v *drainView) show(e drainer.Event) {
 	pod, verb := escape(refPath(e.Action.Pod)), "evicting"
-	if e.Action.Kind == drain.ActionDelete {
+	switch e.Action.Kind {
+	case drain.ActionDelete:
 		verb = "deleting"
+	case drain.ActionRelease:
+		verb = "starting a replacement for"
+	case drain.ActionRestore:
+		verb = "putting back"
+	case drain.ActionReserve:
+		verb = "reserving the surge of"
 	}
 	switch e.Kind {
 	case drainer.Cordoned:
@@ -97,6 +104,11 @@ func (v *drainView) showPlan(plan drain.Plan) {
 		}
 	}
 	v.listWarnings(plan)
+	for _, p := range plan.Pods {
+		if p.NoSurge != "" && p.Object.Labels["pod-template-hash"] != "" && v.isNew("no surge", p.Pod.String()) {
+			fmt.Fprintf(v.out, "pod %s is not surged: %s\n", escape(refPath(p.Pod)), escape(p.NoSurge))
+		}
+	}
 	if plan.Final() {
 		return // the summary follows at once
 	}

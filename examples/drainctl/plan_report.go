@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"strconv"
+	"strings"
 	"text/tabwriter"
 	"time"
 
@@ -44,6 +45,8 @@ type planPod struct {
 	Order     int32              `json:"order"`
 	Step      int                `json:"step"`
 	WaitsFor  []drain.Dependency `json:"waitsFor"`
+	Surge     *drain.SurgePlan   `json:"surge,omitempty"`
+	NoSurge   string             `json:"noSurge,omitempty"`
 }
 
 func (p planPod) ref() drain.Ref {
@@ -70,6 +73,7 @@ func newPlanReport(plan drain.Plan, absent []drain.Kind, now time.Time) planRepo
 			Namespace: p.Pod.Namespace, Name: p.Pod.Name, UID: p.Pod.UID,
 			Verdict: p.Verdict.Decision, Rule: p.Verdict.Rule, Reason: p.Verdict.Reason,
 			State: p.State, Detail: p.Detail, Order: p.Order, Step: steps[refPath(p.Pod)], WaitsFor: listOf(p.WaitsFor),
+			Surge: p.Surge, NoSurge: p.NoSurge,
 		})
 	}
 	for _, b := range plan.Blockers {
@@ -143,6 +147,11 @@ func (r planReport) writeText(out io.Writer) error {
 				why = cmp.Or(p.Detail, why)
 			} else if p.Detail != "" && p.Detail != p.Reason {
 				why += "; " + p.Detail
+			}
+			if p.NoSurge != "" {
+				why += "; no surge: " + p.NoSurge
+			} else if p.Surge != nil && !strings.Contains(why, "replacement") {
+				why += "; its replacement starts first"
 			}
 			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", step, escape(refPath(p.ref())), p.Verdict, p.State, escape(why))
 		}

@@ -46,6 +46,9 @@ func addPolicyFlags(flags *pflag.FlagSet, ignoreDaemonSets bool) *policyFlags {
 	flags.BoolVar(&f.deleteAtTimeout, "delete-at-timeout", false, "Delete each pod, whatever its budget, in time to get its grace period before --timeout")
 	flags.DurationVar(&f.detachTimeout, "detach-timeout", 5*time.Minute, "Wait this long for each volume to detach; 0 means no wait")
 	flags.BoolVar(&f.base.Volumes.Serial, "serial-volumes", false, "Move pods with claims one at a time, each once the last is attached elsewhere")
+	flags.BoolVar(&f.base.Surge.Enabled, "surge", false, "Start a replacement first for a Deployment's last available pod, or one whose budget could never open")
+	flags.IntVar(&f.base.Surge.Limit, "surge-limit", 50, "Surge at most this many pods in the cluster at once")
+	flags.DurationVar(&f.base.Surge.Timeout, "surge-timeout", 5*time.Minute, "Wait this long for a replacement, then put the pod back and drain it as without --surge")
 	flags.BoolVar(&f.base.OrderWebhooks, "order-webhooks", false, "Evict the last backend of a fail-closed pod webhook last")
 	flags.StringVar(&f.taint, "taint", "", "Also close the node with the NoSchedule taint `KEY[=VALUE]`")
 	flags.BoolVar(&f.base.Cordon.ExcludeFromLoadBalancers, "exclude-from-load-balancers", false, "Also take the node out of external load balancers")
@@ -60,6 +63,8 @@ func (f *policyFlags) policy(now time.Time) (drain.Policy, error) {
 		return p, usagef("--timeout is negative")
 	case f.detachTimeout < 0:
 		return p, usagef("--detach-timeout is negative")
+	case p.Surge.Limit <= 0 || p.Surge.Timeout <= 0:
+		return p, usagef("--surge-limit and --surge-timeout must be positive")
 	case f.deleteAtTimeout && f.timeout == 0:
 		return p, usagef("--delete-at-timeout needs --timeout")
 	}

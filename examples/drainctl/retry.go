@@ -53,6 +53,10 @@ func (c patientClient) PatchNode(ctx context.Context, old, changed *corev1.Node)
 	return node, err
 }
 
+func (c patientClient) PatchPod(ctx context.Context, namespace, name string, patch []byte) error {
+	return c.retry(ctx, func() error { return c.Client.(drainer.PodPatcher).PatchPod(ctx, namespace, name, patch) })
+}
+
 // retry returns the last error. No answer at all, or a 403, gets fewer tries:
 // a server that restarts gives both, but so does a wrong address or a missing permission.
 func (c patientClient) retry(ctx context.Context, call func() error) error {

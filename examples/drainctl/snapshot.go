@@ -86,6 +86,8 @@ func uncheckedFor(kind drain.Kind) string {
 		return "whether a closed budget can ever open"
 	case drain.KindClaim, drain.KindVolume:
 		return "which CSI drivers the pods need"
+	case drain.KindDeployment:
+		return "which pods can be surged"
 	case drain.KindCSINode:
 		return "whether the CSI node plugins have registered"
 	case drain.KindResourceClaim:

@@ -17,7 +17,8 @@ var uncordonCommand = command{
 	name:    "uncordon",
 	args:    "NODE...",
 	summary: "End a drain, and let pods onto the nodes again",
-	details: `It removes what the drain put on the node. A cordon that someone else had set stays, unless --force
+	details: `It puts back surged pods, and removes what the drain put on the node.
+ A cordon that someone else had set stays, unless --force
 is given. A node with no drain is uncordoned as by kubectl.`,
 	setup: func(flags *pflag.FlagSet) action {
 		selected := addNodesFlag(flags)
@@ -57,18 +58,18 @@ func (a *app) uncordon(ctx context.Context, client drainer.Client, node *corev1.
 		return fmt.Errorf("%w; --force uncordons the node and leaves the annotation", err)
 	case errors.Is(err, drain.ErrProgressVersion):
 		fmt.Fprintf(a.stderr, "Warning: leaving the %s\n", escape(err.Error()))
-	case stored:
+	default:
 		if err != nil {
 			fmt.Fprintf(a.stderr, "Warning: removing the %s\n", escape(err.Error()))
 		}
-		d, err := drainer.New(drainer.Config{Client: client, NodeUID: node.UID})
+		d, err := drainer.New(drainer.Config{Client: client, NodeUID: node.UID, OnEvent: newDrainView(a.stdout, a.stderr).show})
 		if err != nil {
 			return err
 		}
 		if node, err = d.Abort(ctx, node.Name); err != nil {
 			return err
 		}
-		if node.Spec.Unschedulable && !force {
+		if stored && node.Spec.Unschedulable && !force {
 			fmt.Fprintf(a.stdout, "node/%s stays cordoned: the drain has ended, but someone else set the cordon. To lift it, run this again or pass --force.\n", name)
 			return nil
 		}

@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"encoding/json"
+	"strings"
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	corev1 "k8s.io/api/core/v1"
@@ -91,6 +92,23 @@ func (c Client) PatchNode(ctx context.Context, old, changed *corev1.Node) (*core
 	return node, err
 }
 
+// PatchPod sends a merge patch. The caller pins the pod's version in it.
+func (c Client) PatchPod(ctx context.Context, namespace, name string, patch []byte) error {
+	return c.patchPod(ctx, namespace, name, "", types.MergePatchType, patch)
+}
+
+func (c Client) patchPod(ctx context.Context, namespace, name, subresource string, kind types.PatchType, patch []byte) error {
+	opts := metav1.PatchOptions{FieldManager: FieldManager}
+	_, err := c.do(ctx, call{"patch", pods, subresource, namespace, name},
+		func(rc rest.Interface) *rest.Request {
+			return rc.Patch(kind).VersionedParams(&opts, scheme.ParameterCodec).Body(patch)
+		},
+		func(ctx context.Context) (runtime.Object, error) {
+			return c.cs.CoreV1().Pods(namespace).Patch(ctx, name, kind, patch, opts, strings.Fields(subresource)...)
+		})
+	return err
+}
+
 // SetPodCondition sets one condition of a pod, unless the pod was replaced.
 func (c Client) SetPodCondition(ctx context.Context, pod *corev1.Pod, condition corev1.PodCondition) error {
 	var body struct {
@@ -107,13 +125,5 @@ func (c Client) SetPodCondition(ctx context.Context, pod *corev1.Pod, condition 
 	if err != nil {
 		return err
 	}
-	opts := metav1.PatchOptions{FieldManager: FieldManager}
-	_, err = c.do(ctx, call{"patch", pods, "status", pod.Namespace, pod.Name},
-		func(rc rest.Interface) *rest.Request {
-			return rc.Patch(types.StrategicMergePatchType).VersionedParams(&opts, scheme.ParameterCodec).Body(patch)
-		},
-		func(ctx context.Context) (runtime.Object, error) {
-			return c.cs.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, patch, opts, "status")
-		})
-	return err
+	return c.patchPod(ctx, pod.Namespace, pod.Name, "status", types.StrategicMergePatchType, patch)
 }

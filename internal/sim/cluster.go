@@ -71,6 +71,7 @@ type Cluster struct {
 	Pods         Table[*corev1.Pod]
 	Budgets      Table[*policyv1.PodDisruptionBudget]
 	ReplicaSets  Table[*appsv1.ReplicaSet]
+	Deployments  Table[*appsv1.Deployment]
 	StatefulSets Table[*appsv1.StatefulSet]
 	DaemonSets   Table[*appsv1.DaemonSet]
 	Jobs         Table[*batchv1.Job]
@@ -128,6 +129,7 @@ func (a *agenda) add(at time.Time, actor, verb string, obj Object, do func(*Clus
 func (c *Cluster) Pending() []Event {
 	var a agenda
 	c.nodeEvents(&a)
+	c.deploymentEvents(&a)
 	c.workloadEvents(&a)
 	c.schedulerEvents(&a)
 	c.kubeletEvents(&a)

@@ -64,7 +64,9 @@ func TestHollowKubeletEndsPodsAsTheModelDoes(t *testing.T) {
 	for _, round := range rounds {
 		start, want := time.Now(), map[string][]cp.EventKind{}
 		for _, name := range round {
-			want[name] = modelEvents(t, mirror(t, f), f.Namespace, name)
+			m := mirror(t, f)
+			m.Drivers[driver] = sim.Driver{NeedsPlugin: true}
+			want[name] = modelEvents(t, m, f.Namespace, name)
 			remove(name)
 		}
 		for _, name := range round {

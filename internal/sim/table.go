@@ -98,6 +98,8 @@ func KindOf(obj runtime.Object) string {
 		return "PodDisruptionBudget"
 	case *appsv1.ReplicaSet:
 		return "ReplicaSet"
+	case *appsv1.Deployment:
+		return "Deployment"
 	case *appsv1.StatefulSet:
 		return "StatefulSet"
 	case *appsv1.DaemonSet:
@@ -132,6 +134,8 @@ func (c *Cluster) table(kind string) anyTable {
 		return &c.Budgets
 	case "ReplicaSet":
 		return &c.ReplicaSets
+	case "Deployment":
+		return &c.Deployments
 	case "StatefulSet":
 		return &c.StatefulSets
 	case "DaemonSet":

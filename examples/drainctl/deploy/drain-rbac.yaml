@@ -74,3 +74,19 @@ rules:
 - apiGroups: [""]
   resources: [services]
   verbs: [get]
+---
+# Only for a policy that surges, together with drainkit-drain-reads.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drainkit-drain-surge
+rules:
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [services]
+  verbs: [list]
+- apiGroups: [apps]
+  resources: [deployments]
+  verbs: [list]

@@ -43,6 +43,11 @@ func (c Client) DeletePod(_ context.Context, namespace, name string, opts metav1
 	return c.Cluster.Delete("Pod", namespace, name, opts)
 }
 
+// PatchPod implements drainer.PodPatcher.
+func (c Client) PatchPod(_ context.Context, namespace, name string, patch []byte) error {
+	return c.Cluster.PatchPod(namespace, name, patch)
+}
+
 // Clock returns the model's time as a clock for Step, which sets no timers.
 func Clock(c *sim.Cluster) clock.Clock { return modelClock{cluster: c} }
 

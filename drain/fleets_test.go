@@ -1,0 +1,67 @@
+package drain_test
+
+import (
+	"testing"
+
+	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/internal/sim/fleets"
+)
+
+func TestG10SurgeInRandomFleets(t *testing.T) {
+	reached := map[string]bool{}
+	for seed := *firstSeed; seed < *firstSeed+*worldCount/10; seed++ {
+		report := fleets.Run(fleets.Draw(seed))
+		if report.Violation != "" {
+			t.Fatalf("seed %d: %s", seed, report.Violation)
+		}
+		for thing := range report.Reached {
+			reached[thing] = true
+		}
+	}
+	for _, thing := range []string{string(drain.ActionReserve), string(drain.ActionRelease), string(drain.ActionRestore), string(drain.ActionEvict),
+		string(drain.ActionDelete), string(drain.ReasonSurgeWaiting), string(drain.Drained), string(drain.Blocked), string(drain.TimedOut)} {
+		if !reached[thing] {
+			t.Errorf("no world reaches %s", thing)
+		}
+	}
+}
+
+// smallFleets has one Deployment, with and without a budget: alone on a node, twice on it, and on two nodes.
+func smallFleets() (all []fleets.World) {
+	for _, on := range [][]int{{0}, {0, 0}, {0, 1}} {
+		for _, budget := range []string{"", "min 1", "min 100%"} {
+			all = append(all, fleets.World{Nodes: on[len(on)-1] + 1, Turns: []int{1}, Policy: drain.Policy{Surge: drain.Surge{Enabled: true}},
+				Deployments: []fleets.Deployment{{On: on, Budget: budget}}})
+		}
+	}
+	return all
+}
+
+func TestG10EveryFaultAtEveryCallOfSmallFleets(t *testing.T) {
+	runs := 0
+	for _, w := range smallFleets() {
+		for call := range fleets.Run(w).Calls {
+			for _, kind := range fleets.FaultKinds {
+				w.Faults = []fleets.Fault{{Call: call, Kind: kind}}
+				if runs++; fleets.Run(w).Violation != "" {
+					t.Fatal(fleets.Run(w).Violation)
+				}
+			}
+		}
+	}
+	t.Log(runs, "runs")
+}
+
+// Two drains take turns in every rhythm of up to ten calls each.
+func TestG10EveryRhythmOfTwoDrains(t *testing.T) {
+	runs := 0
+	for _, w := range smallFleets() {
+		for i := 0; i < 100 && w.Nodes == 2; i++ {
+			w.Turns = []int{1 + i/10, 1 + i%10}
+			if runs++; fleets.Run(w).Violation != "" {
+				t.Fatal(fleets.Run(w).Violation)
+			}
+		}
+	}
+	t.Log(runs, "runs")
+}

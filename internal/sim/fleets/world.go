@@ -1,0 +1,178 @@
+// Package fleets judges drains of several nodes at once, with and without
+// surge. Its drains take turns between any two API calls, and can crash there.
+// Like package judge it goes by the model alone.
+package fleets
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/utils/ptr"
+
+	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/internal/sim"
+)
+
+const namespace = "default"
+
+// World is some Deployments on nodes that are all drained, and how that goes wrong.
+type World struct {
+	Nodes       int
+	Deployments []Deployment
+	// NoRoom leaves out the spare node.
+	NoRoom bool
+	Policy drain.Policy
+	// Turns says how many calls each drain makes before the next one's turn, in a cycle.
+	Turns  []int
+	Faults []Fault
+}
+
+// Deployment is one workload. On lists the node of each replica.
+type Deployment struct {
+	On       []int
+	Budget   string
+	MinReady int32
+	// NeverReady applies to its replacements.
+	NeverReady bool
+	// Bar, if set, is why it must not be surged.
+	Bar Bar
+}
+
+// Bar is a reason against a surge.
+type Bar string
+
+// Bars lists them all.
+var Bars = []Bar{"Recreate", "no maxSurge", "opts out", "selected by hash", "tolerates", "mid-rollout"}
+
+// Fault strikes the drains' nth call.
+type Fault struct {
+	Call int
+	Kind FaultKind
+}
+
+// FaultKind is what happens at a call.
+type FaultKind string
+
+// A crash comes before the call or after it. Amnesia also removes the node's
+// Progress, and Abort has a person give that node's drain up.
+const (
+	CrashBefore FaultKind = "CrashBefore"
+	CrashAfter  FaultKind = "CrashAfter"
+	Amnesia     FaultKind = "Amnesia"
+	Abort       FaultKind = "Abort"
+)
+
+// FaultKinds lists them all.
+var FaultKinds = []FaultKind{CrashBefore, CrashAfter, Amnesia, Abort}
+
+// Budgets are the settings that worlds use.
+var Budgets = []string{"", "min 1", "min 100%", "max 0", "max 1"}
+
+// Draw returns the world of a seed.
+func Draw(seed int) World {
+	r := rand.New(rand.NewPCG(uint64(seed), 10))
+	w := World{Nodes: 1 + r.IntN(3), NoRoom: r.IntN(8) == 0}
+	w.Policy.Surge = drain.Surge{Enabled: r.IntN(6) > 0, Limit: r.IntN(3)}
+	if r.IntN(4) == 0 {
+		w.Policy.Timeout = time.Duration(1+r.IntN(20)) * time.Second
+		w.Policy.Escalation = []drain.Escalation{drain.NoEscalation, drain.DeleteInTime, drain.ForceDeleteAtDeadline}[r.IntN(3)]
+	}
+	for range 1 + r.IntN(3) {
+		d := Deployment{Budget: Budgets[r.IntN(len(Budgets))], MinReady: int32(r.IntN(3) / 2 * 8), NeverReady: r.IntN(8) == 0}
+		for range 1 + r.IntN(3) {
+			d.On = append(d.On, r.IntN(w.Nodes))
+		}
+		if r.IntN(5) == 0 {
+			d.Bar = Bars[r.IntN(len(Bars))]
+		}
+		w.Deployments = append(w.Deployments, d)
+	}
+	for range 8 {
+		w.Turns = append(w.Turns, 1+r.IntN(1+r.IntN(12)))
+	}
+	for range r.IntN(4) {
+		w.Faults = append(w.Faults, Fault{r.IntN(1 + r.IntN(150)), FaultKinds[r.IntN(len(FaultKinds))]})
+	}
+	return w
+}
+
+func nodeName(i int) string { return fmt.Sprint("n", i) }
+
+func appName(i int) string { return fmt.Sprint("app", i) }
+
+func newNode(name string) *corev1.Node {
+	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name},
+		Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}}}
+}
+
+// Build returns the cluster at rest, before any drain.
+func (w World) Build() *sim.Cluster {
+	c := sim.New()
+	c.NodeController = true
+	for i := range w.Nodes {
+		c.Put(newNode(nodeName(i)))
+	}
+	for i, d := range w.Deployments {
+		d.build(c, appName(i))
+	}
+	if !w.NoRoom {
+		c.Put(newNode("spare"))
+	}
+	c.Advance(time.Minute)
+	return c
+}
+
+func (d Deployment) build(c *sim.Cluster, name string) {
+	app := map[string]string{"app": name}
+	meta := metav1.ObjectMeta{Namespace: namespace, Name: name}
+	deployment := &appsv1.Deployment{ObjectMeta: meta, Spec: appsv1.DeploymentSpec{Replicas: ptr.To[int32](0), MinReadySeconds: d.MinReady,
+		Selector: &metav1.LabelSelector{MatchLabels: app}, Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: app}}}}
+	switch spec := &deployment.Spec; d.Bar {
+	case "Recreate":
+		spec.Strategy.Type = appsv1.RecreateDeploymentStrategyType
+	case "no maxSurge":
+		spec.Strategy.RollingUpdate = &appsv1.RollingUpdateDeployment{MaxSurge: ptr.To(intstr.FromString("0%"))}
+	case "opts out":
+		spec.Template.Annotations = map[string]string{drain.SurgeAnnotation: "false"}
+	case "selected by hash":
+		c.Put(&corev1.Service{ObjectMeta: meta, Spec: corev1.ServiceSpec{Selector: map[string]string{"app": name, appsv1.DefaultDeploymentUniqueLabelKey: "v1"}}})
+	case "tolerates":
+		spec.Template.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+	}
+	c.Put(deployment)
+	c.Advance(0)
+
+	rs := c.ReplicaSets.Get(namespace, name+"-v1")
+	for _, node := range d.On {
+		pod := c.NewPod(rs, &rs.Spec.Template, "")
+		pod.Spec.NodeName = nodeName(node)
+		c.Start(pod)
+		c.Put(pod)
+	}
+	replicas := ptr.To(int32(len(d.On)))
+	sim.Edit(c, deployment, func(d *appsv1.Deployment) { d.Spec.Replicas = replicas })
+	sim.Edit(c, rs, func(rs *appsv1.ReplicaSet) {
+		if rs.Spec.Replicas = replicas; d.NeverReady {
+			rs.Spec.Template.Annotations = map[string]string{sim.NeverReady: "true", drain.SurgeAnnotation: rs.Spec.Template.Annotations[drain.SurgeAnnotation]}
+		}
+	})
+	if d.Bar == "mid-rollout" {
+		c.Put(&appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name + "-v2", OwnerReferences: rs.OwnerReferences},
+			Spec: appsv1.ReplicaSetSpec{Replicas: ptr.To[int32](0)}, Status: appsv1.ReplicaSetStatus{Replicas: 1}})
+	}
+	if d.Budget != "" {
+		budget, limit := &policyv1.PodDisruptionBudget{ObjectMeta: meta}, ptr.To(intstr.Parse(d.Budget[len("min "):]))
+		if budget.Spec.Selector = deployment.Spec.Selector; d.Budget[:len("min")] == "min" {
+			budget.Spec.MinAvailable = limit
+		} else {
+			budget.Spec.MaxUnavailable = limit
+		}
+		c.Put(budget)
+	}
+}
