@@ -1,6 +1,7 @@
 package preflight
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -14,6 +15,9 @@ import (
 // also the room of a node that reports nothing allocatable.
 const plenty = 1 << 44
 
+// scored is how many of the dimensions say how empty a node is.
+const scored = 3
+
 // amounts has one entry for each of a dimensions: millicores for CPU, and whole
 // units for the rest.
 type amounts []int64
@@ -24,16 +28,23 @@ func (a amounts) add(b amounts) {
 	}
 }
 
+func (a amounts) subtract(b amounts) {
+	for i, n := range b {
+		a[i] -= n
+	}
+}
+
+// covers passes over what b does not ask for, as the scheduler does on an overfull node.
 func (a amounts) covers(b amounts) bool {
 	for i, n := range b {
-		if n > a[i] {
+		if n > a[i] && n > 0 {
 			return false
 		}
 	}
 	return true
 }
 
-// dimensions are the resources that any node offers. The first is pods.
+// dimensions are the resources that any node offers. The first are pods, CPU and memory.
 type dimensions []corev1.ResourceName
 
 func dimensionsOf(nodes []*node) dimensions {
@@ -43,7 +54,8 @@ func dimensionsOf(nodes []*node) dimensions {
 			names.Insert(name)
 		}
 	}
-	return append(dimensions{corev1.ResourcePods}, sets.List(names.Delete(corev1.ResourcePods))...)
+	first := dimensions{corev1.ResourcePods, corev1.ResourceCPU, corev1.ResourceMemory}
+	return append(first, sets.List(names.Delete(first...))...)
 }
 
 func (d dimensions) zero() amounts { return make(amounts, len(d)) }
@@ -68,28 +80,58 @@ func (d dimensions) allocatable(node *corev1.Node) amounts {
 	if len(node.Status.Allocatable) == 0 {
 		return slices.Repeat(amounts{plenty}, len(d))
 	}
-	if _, limited := node.Status.Allocatable[corev1.ResourcePods]; !limited {
-		a[0] = plenty
+	for i, name := range d[:scored] {
+		if _, limited := node.Status.Allocatable[name]; !limited {
+			a[i] = plenty
+		}
 	}
 	d.addList(a, node.Status.Allocatable)
 	return a
 }
 
-// requests overwrites into with what the pod's spec asks for.
-func (d dimensions) requests(into amounts, pod *corev1.Pod) {
-	clear(into)
-	if spec := &pod.Spec; len(spec.InitContainers) == 0 && spec.Resources == nil && spec.Overhead == nil {
+// requests returns what the pod asks for. With resizes, that is what it holds on
+// its node, which is the larger size while a resize is under way.
+func (d dimensions) requests(pod *corev1.Pod, resizes bool) amounts {
+	a := d.zero()
+	if spec := &pod.Spec; len(spec.InitContainers) == 0 && spec.Resources == nil && spec.Overhead == nil && !resizes {
 		// The helper gives the same, with several maps for each pod.
 		for i := range spec.Containers {
-			d.addList(into, spec.Containers[i].Resources.Requests)
+			d.addList(a, spec.Containers[i].Resources.Requests)
 		}
 	} else {
 		if spec.Resources != nil && spec.Overhead != nil {
 			pod = pod.DeepCopy() // the helper adds to quantities that it shares with the pod
 		}
-		d.addList(into, resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{}))
+		d.addList(a, resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{UseStatusResources: resizes}))
 	}
-	into[0] = 1
+	a[0] = 1
+	return a
+}
+
+// resizing reports whether the status shows other requests than the spec.
+func resizing(pod *corev1.Pod) bool {
+	differ := func(containers []corev1.Container, statuses []corev1.ContainerStatus) bool {
+		for i := range statuses {
+			for j := range containers {
+				if s, c := &statuses[i], &containers[j]; s.Resources != nil && s.Name == c.Name &&
+					!maps.EqualFunc(s.Resources.Requests, c.Resources.Requests, resource.Quantity.Equal) {
+					return true
+				}
+			}
+		}
+		return false
+	}
+	return differ(pod.Spec.Containers, pod.Status.ContainerStatuses) || differ(pod.Spec.InitContainers, pod.Status.InitContainerStatuses)
+}
+
+// offer reports whether some node has each kind of resource that the pod asks for.
+func (d dimensions) offer(pod *corev1.Pod) bool {
+	for name, q := range resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{ExcludeOverhead: true}) {
+		if q.Sign() > 0 && !slices.Contains(d, name) {
+			return false
+		}
+	}
+	return true
 }
 
 // describe returns text such as "cpu 500m".

@@ -8,18 +8,22 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
 
 	"github.com/drainkit/drainkit/drain"
 	"github.com/drainkit/drainkit/drain/preflight"
+	"github.com/drainkit/drainkit/internal/testing/cputime"
 )
 
 // largeFleet has 30 pods and 3 budgets for each node, with the ten pods of a
 // budget on random nodes. In a troubled one a third of the budgets are closed,
-// the nodes are about 98% full, and workloads differ in requests and zone.
-func largeFleet(nodes int, troubled bool) *fleet {
-	f, rng := &fleet{}, rand.New(rand.NewPCG(1, 1))
+// the nodes are about 98% full, and workloads differ in requests and zone. In a
+// constrained one a fifth of the pods have anti-affinity or spread. The other
+// variants are named after the selectors that their budgets have.
+func largeFleet(nodes int, variant string) *fleet {
+	f, rng, troubled := &fleet{}, rand.New(rand.NewPCG(1, 1)), variant == "troubled"
 	var slots []string
 	for i := range nodes {
 		node := f.addNode(fmt.Sprintf("node-%04d", i))
@@ -39,12 +43,21 @@ func largeFleet(nodes int, troubled bool) *fleet {
 			p.Labels["tier"], p.Labels["pod-template-hash"] = "backend", name
 			p.Spec.Containers[0].Resources.Requests = requests
 			p.Spec.Tolerations = []corev1.Toleration{{Key: corev1.TaintNodeNotReady, Operator: "Exists"}, {Key: corev1.TaintNodeUnreachable, Operator: "Exists"}}
-			if troubled && i%4 == 0 {
+			switch {
+			case troubled && i%4 == 0:
 				p.Spec.NodeSelector = map[string]string{"zone": fmt.Sprint(i % 3)}
+			case variant == "constrained" && i%10 == 0:
+				avoids(name, host)(p)
+			case variant == "constrained" && i%10 == 1:
+				spreads(name, []string{zone, host}[i/10%2])(p)
 			}
 		})
 		budget := f.budget(name, 1, 1)
 		budget.Status.ExpectedPods = 10
+		if selector, special := map[string]string{"NotIn-none": "tier notin (backend," + name + ")", "NotIn-most": "app notin (" + name + ")",
+			"DoesNotExist": "!tier,!" + name, "empty": ""}[variant]; special {
+			budget.Spec.Selector, _ = metav1.ParseToLabelSelector(selector)
+		}
 		if !troubled || i%3 != 0 {
 			continue
 		}
@@ -63,17 +76,19 @@ func largeFleet(nodes int, troubled bool) *fleet {
 
 // BenchmarkCheck includes building the snapshot.
 func BenchmarkCheck(b *testing.B) {
-	for _, variant := range []string{"healthy", "troubled"} {
-		for _, nodes := range []int{500, 5000} {
+	for _, variant := range []string{"healthy", "constrained", "troubled", "NotIn-none", "NotIn-most", "DoesNotExist", "empty"} {
+		for _, nodes := range []int{100, 500, 1000, 5000} {
 			b.Run(fmt.Sprintf("%s/nodes=%d", variant, nodes), func(b *testing.B) {
-				f := largeFleet(nodes, variant == "troubled")
+				f := largeFleet(nodes, variant)
 				runtime.GC()
 				b.ReportAllocs()
 				var report preflight.Report
+				start := cputime.Seconds()
 				for b.Loop() {
 					report = f.check(b, preflight.Options{})
 				}
-				if len(report.Nodes) != nodes || report.Blocked() != (variant == "troubled") {
+				b.ReportMetric((cputime.Seconds()-start)/float64(b.N), "cpu-s/op")
+				if len(report.Nodes) != nodes || report.Blocked() != (variant == "troubled" || variant == "NotIn-most" || variant == "empty") {
 					b.Fatalf("%d nodes, blocked: %v", len(report.Nodes), report.Blocked())
 				}
 				b.ReportMetric(float64(len(report.Waves)), "waves")

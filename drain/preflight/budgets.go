@@ -1,53 +1,100 @@
 package preflight
 
 import (
-	"slices"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 
 	"github.com/drainkit/drainkit/drain"
 	"github.com/drainkit/drainkit/internal/pdb"
 )
 
 type budget struct {
+	id     int
+	object *policyv1.PodDisruptionBudget
 	// allowed is the disruptions that it allows now.
 	allowed int32
+	// members are its pods that may move, and pending counts those that have no node.
+	members []*pod
+	pending int32
+	// surged is set if a plan surges one of its pods, and so does not wait for it.
+	surged bool
+	// waived is set if it waits for what a rehearsal cannot show: an operator, or another drain.
+	waived bool
 	// waiting lists the checked nodes that would wait for it, with no blocker to say so.
 	waiting []string
 }
 
-// draw is the pods of one node under one budget.
-type draw struct {
-	budget *budget
-	pods   int32
+// credit returns the evictions that the budget allows once the pods that are starting are Ready.
+func (b *budget) credit() int32 {
+	status := &b.object.Status
+	switch {
+	case b.allowed > 0:
+		return b.allowed
+	case b.pending > 0:
+		return max(-b.pending, min(0, status.CurrentHealthy-status.DesiredHealthy))
+	case b.surged && pdb.RoomAt(b.object, int(status.ExpectedPods)) <= 0:
+		return 0
+	}
+	// If it is not refilling, the plans have blocked its nodes.
+	return 1
 }
 
-func (c *checker) drawOnBudgets(n *node, pod *drain.PodPlan) {
-	objects, read := c.snapshot.Budgets(pod.Object)
+// budgetOf returns the one budget that selects a pod, if there is one and evictions heed it.
+func (c *checker) budgetOf(pod *corev1.Pod) *budget {
+	if c.Policy.DisableEviction {
+		return nil
+	}
+	objects, read := c.snapshot.Budgets(pod)
 	if !read {
 		c.unread.Insert(drain.KindBudget)
 	}
-	for _, object := range objects {
-		b := c.budgets[object]
-		if b == nil {
-			b = &budget{allowed: int32(pdb.Room(object))}
-			c.budgets[object] = b
-		}
-		i := slices.IndexFunc(n.draws, func(d draw) bool { return d.budget == b })
-		if i < 0 {
-			i, n.draws = len(n.draws), append(n.draws, draw{budget: b})
-		}
-		// The status has counted a terminating pod already. Its node still shares the budget.
-		if pod.Object.DeletionTimestamp == nil {
-			n.draws[i].pods++
-			if b.allowed <= 0 && n.checked && pod.State == drain.StateWaiting {
-				b.waiting = append(b.waiting, n.Name)
-			}
+	if len(objects) != 1 {
+		return nil
+	}
+	b := c.budgets[objects[0]]
+	if b == nil {
+		b = &budget{id: len(c.budgets), object: objects[0], allowed: int32(pdb.Room(objects[0]))}
+		c.budgets[objects[0]] = b
+	}
+	return b
+}
+
+// drawOnBudget takes nil for p if the pod is terminating, and for held if no blocker names it.
+func (c *checker) drawOnBudget(n *node, p *pod, planned *drain.PodPlan, held *drain.Blocker) {
+	if held != nil && held.Reason == drain.ReasonBudgetOverlap {
+		return
+	}
+	b := c.budgetOf(planned.Object)
+	switch {
+	case b == nil:
+	case p == nil:
+		// The status has counted it already. Its node still shares the budget.
+		n.leaving = append(n.leaving, b)
+	default:
+		p.budget, b.members = b, append(b.members, p)
+		b.surged = b.surged || p.surges
+		b.waived = b.waived || held != nil && (held.Reason == drain.ReasonOtherDrain || c.accepts(held))
+		if b.allowed <= 0 && n.checked && planned.State == drain.StateWaiting && !p.surges {
+			b.waiting = append(b.waiting, n.Name)
 		}
 	}
+}
+
+// mayEvict answers as the Eviction API does.
+func (w *world) mayEvict(p *pod) bool {
+	b := p.budget
+	switch {
+	case b == nil || b.waived || w.credit[b.id] > 0:
+		return true
+	case p.healthy:
+		return false
+	}
+	return pdb.Exempt(p.object) || pdb.AllowsUnhealthy(b.object) || w.credit[b.id] == 0 && b.object.Status.DesiredHealthy > 0
 }
 
 func (c *checker) warnOfClosedBudgets() {
 	for object, b := range c.budgets {
-		if ref := drain.RefTo(object); len(b.waiting) > 0 && c.findings[rootCause{object: ref}] == nil {
+		if ref := drain.RefTo(object); len(b.waiting) > 0 && !b.waived && c.findings[rootCause{object: ref}] == nil {
 			c.warn(WarningBudgetClosed, b.waiting, []drain.Ref{ref}, "it allows no disruption now, so a drain waits until it refills")
 		}
 	}

@@ -39,8 +39,7 @@ func (f *fleet) volume(name string, required *corev1.NodeSelector) {
 func TestWhereAPodFits(t *testing.T) {
 	const (
 		noNode = "NoNodeFits [a] no remaining node is open"
-		noRoom = "NoNodeFits [a] no remaining node that they may use has room for pods 1, cpu 11"
-		host   = corev1.LabelHostname
+		noRoom = "NoNodeFits [a] no remaining node that is suitable has room for pods 1, cpu 11"
 	)
 	taint := func(effect corev1.TaintEffect) func(*fleet) {
 		return func(f *fleet) { f.node("b").Spec.Taints = []corev1.Taint{{Key: "gpu", Effect: effect}} }
@@ -110,7 +109,7 @@ func TestWavesLeaveRoomForDisplacedPods(t *testing.T) {
 
 	r = f.check(t, only("a b c"))
 	wantWaves(t, r, "a b | c")
-	wantWarnings(t, r, "NoRoomForAll [a b c]")
+	wantWarnings(t, r, "NoRoomForAll [b c]")
 }
 
 func TestWavesLeaveANodeOfEachPool(t *testing.T) {

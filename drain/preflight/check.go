@@ -24,31 +24,28 @@ type Options struct {
 	Nodes []string
 	// MaxWaveSize, if set, caps the nodes that drain at once.
 	MaxWaveSize int
-	// IgnoreCapacity is for a fleet that adds nodes as it drains. Waves then
-	// leave no room for displaced pods, and nothing warns of that.
+	// IgnoreCapacity is for a fleet that adds nodes as it drains. Each displaced
+	// pod then finds a new node, unless a local volume ties it to its own.
 	IgnoreCapacity bool
+	// Afterwards says what becomes of the nodes of a wave before the next begins.
+	Afterwards Fate
+	// AcceptOperatorBudgets trusts an operator to open its budget once a node is
+	// cordoned. Such a node gets a warning and a wave to itself, and is not blocked.
+	AcceptOperatorBudgets bool
 }
 
-// node is the working state of one node of the cluster, checked or not.
-type node struct {
-	Node
-	object   *corev1.Node
-	pods     []*corev1.Pod
-	progress drain.Progress
-	checked  bool
-	// stuck is set by any blocker but another drain.
-	stuck bool
+// Fate is what becomes of a drained node.
+type Fate string
 
-	draws []draw
-	backs []*dependency
-	// displaced are the pods whose replacements need another node.
-	displaced []displaced
-	// free is nil for a node that takes no new pods.
-	free   amounts
-	shares []share
-	// batch numbers the wave, or the blocked node by itself. It is 0 for a node that stays.
-	batch int
-}
+const (
+	// NodesReturn is a reboot or an upgrade in place. The zero Fate means the same.
+	NodesReturn Fate = "return"
+	// NodesRemoved is a scale-down.
+	NodesRemoved Fate = "remove"
+	// NodesReplaced puts a node of the same size, labels and taints in the place
+	// of each, with another host name and none of its local volumes.
+	NodesReplaced Fate = "replace"
+)
 
 // indexOf searches nodes that are in order of name.
 func indexOf(nodes []*node, name string) (int, bool) {
@@ -65,6 +62,11 @@ type checker struct {
 	findings map[rootCause]*Finding
 	unread   sets.Set[drain.Kind]
 	report   Report
+	// dependencies counts those that were made.
+	dependencies int
+	fleet
+	// notes are the warnings that gather their nodes and objects one by one.
+	notes map[note]*Warning
 }
 
 // Check needs a Snapshot with every Node and every Pod. It makes each further
@@ -77,40 +79,31 @@ func Check(snapshot *drain.Snapshot, o Options, now time.Time) (Report, error) {
 	if o.MaxWaveSize < 0 {
 		return Report{}, errors.New("MaxWaveSize is negative")
 	}
+	if o.Afterwards = cmp.Or(o.Afterwards, NodesReturn); !slices.Contains([]Fate{NodesReturn, NodesRemoved, NodesReplaced}, o.Afterwards) {
+		return Report{}, fmt.Errorf("unknown Afterwards %q: expected %s, %s or %s", o.Afterwards, NodesReturn, NodesRemoved, NodesReplaced)
+	}
 	// These settle only the order within a node, and cost each plan a cluster-wide list.
 	o.Policy.OrderWebhooks, o.Policy.Volumes.Serial = false, false
 
-	c := &checker{Options: o, snapshot: snapshot, now: now, unread: sets.New[drain.Kind](),
+	c := &checker{Options: o, snapshot: snapshot, now: now, unread: sets.New[drain.Kind](), notes: map[note]*Warning{},
 		budgets: map[*policyv1.PodDisruptionBudget]*budget{}, services: map[csi.Service]*dependency{}, findings: map[rootCause]*Finding{}}
 	if err := c.listNodes(); err != nil {
 		return Report{}, err
 	}
-	var room *room
-	if !o.IgnoreCapacity {
-		room = newRoom(c)
-	}
+	c.layOut()
 	// One pass, as in a large fleet fetching a pod from memory costs more than judging it.
 	for _, n := range c.nodes {
-		n.pods, _ = snapshot.PodsOn(n.Name)
-		if err := c.plan(n); err != nil {
+		if err := c.survey(n); err != nil {
 			return Report{}, fmt.Errorf("node %s: %w", n.Name, err)
 		}
 		c.findProviders(n)
-		if room != nil {
-			room.measure(n)
-		}
 	}
+	c.addPendingPods()
+	c.rules.match(c.pods)
 	c.findWebhooks()
 	c.warnOfLastBackends()
 	c.warnOfClosedBudgets()
-	if room != nil {
-		room.sum()
-		c.formWaves()
-		room.warn()
-	} else {
-		c.formWaves()
-		c.report.NotModelled = []string{"whether the displaced pods fit anywhere"}
-	}
+	c.rehearse()
 	return c.finish(), nil
 }
 
@@ -141,10 +134,14 @@ func (c *checker) listNodes() error {
 	return nil
 }
 
-// plan also covers a node that is not checked but is draining, since the waves
-// have to leave room for it.
-func (c *checker) plan(n *node) error {
+// survey plans a node's drain and takes in its pods. It also plans a node that is
+// not checked but is draining, since the waves have to leave room for it.
+func (c *checker) survey(n *node) error {
 	if !n.checked && !n.Draining {
+		objects, _ := c.snapshot.PodsOn(n.Name)
+		for _, object := range objects {
+			c.addPod(n, object)
+		}
 		return nil
 	}
 	plan, err := c.Policy.Plan(c.snapshot, n.Name, n.progress, c.now)
@@ -154,21 +151,41 @@ func (c *checker) plan(n *node) error {
 	for _, q := range plan.Unread {
 		c.unread.Insert(q.Kind)
 	}
-	if n.checked {
-		for _, b := range plan.Blockers {
-			c.addFinding(n, b, plan.Pods)
+	held := map[drain.Ref]*drain.Blocker{}
+	for i := range plan.Blockers {
+		b := &plan.Blockers[i]
+		for _, ref := range b.Pods {
+			held[ref] = b
+		}
+		switch {
+		case !n.checked:
+		case c.accepts(b):
+			n.alone = true
+			c.note(WarningAwaitsOperator, n, b.Chain[0].Object, "the drain waits until an operator opens the budget, which was accepted and not checked")
+		default:
+			c.addFinding(n, *b, plan.Pods)
 		}
 	}
 	for i := range plan.Pods {
-		if pod := &plan.Pods[i]; !pod.State.Stays() {
-			n.Pods++
-			if pod.Verdict.Decision != drain.WaitCompleted && !podinfo.Finished(pod.Object) {
-				c.drawOnBudgets(n, pod)
-				n.displace(pod.Object)
-			}
+		planned := &plan.Pods[i]
+		p := c.addPod(n, planned.Object)
+		if planned.State.Stays() {
+			continue
+		}
+		n.Pods++
+		if planned.Verdict.Decision != drain.WaitCompleted && !podinfo.Finished(planned.Object) {
+			c.warnOfLongGrace(n, planned.Object)
+			c.drawOnBudget(n, p, planned, held[planned.Pod])
+		}
+		if p != nil {
+			c.displace(p, planned.Verdict.Decision != drain.WaitCompleted)
 		}
 	}
 	return nil
+}
+
+func (c *checker) accepts(b *drain.Blocker) bool {
+	return c.AcceptOperatorBudgets && b.Operator != drain.Ref{}
 }
 
 // storedProgress returns what a drain that is asked for now would go on from.
@@ -190,14 +207,12 @@ func (c *checker) storedProgress(n *node) drain.Progress {
 	return progress
 }
 
-func (c *checker) warn(kind WarningKind, nodes []string, objects []drain.Ref, detail string) {
-	slices.Sort(nodes)
-	slices.SortFunc(objects, drain.Ref.Compare)
-	c.report.Warnings = append(c.report.Warnings, Warning{kind, slices.Compact(nodes), objects, detail})
-}
-
 func (c *checker) finish() Report {
+	for n, w := range c.notes {
+		c.warn(n.kind, w.Nodes, w.Objects, n.detail)
+	}
 	r := c.report
+	r.NotModelled = c.notModelled()
 	for _, n := range c.nodes {
 		if n.checked {
 			r.Nodes = append(r.Nodes, n.Node)

@@ -54,7 +54,7 @@ func TestFindingsAreGroupedByRootCause(t *testing.T) {
 func TestWavesShareABudgetOnlyWithinItsRoom(t *testing.T) {
 	for allowed, want := range map[int32]string{1: "a d | b | c", 2: "a d | b c", 3: "a b d | c", 4: "a b c d"} {
 		f := newFleet("a b c d spare")
-		f.app("web", "a a b c")
+		f.app("web", "a a b c", affinity(requiring(host, "In", "spare")))
 		f.budget("web", allowed, allowed)
 		wantWaves(t, f.check(t, only("a b c d")), want)
 	}
@@ -200,6 +200,7 @@ func TestBadInput(t *testing.T) {
 		"every Node":              {nil, preflight.Options{}},
 		"every Pod":               {noPods, preflight.Options{}},
 		"MaxWaveSize is negative": {whole, preflight.Options{MaxWaveSize: -1}},
+		"unknown Afterwards":      {whole, preflight.Options{Afterwards: "reboot"}},
 		"Timeout is negative":     {whole, preflight.Options{Policy: drain.Policy{Timeout: -1}}},
 	} {
 		if _, err := preflight.Check(c.snapshot, c.options, now); err == nil || !strings.Contains(err.Error(), want) {

@@ -3,8 +3,6 @@ package preflight
 import (
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/drainkit/drainkit/csi"
 	"github.com/drainkit/drainkit/drain"
 	"github.com/drainkit/drainkit/internal/podinfo"
@@ -14,14 +12,20 @@ import (
 type dependency struct {
 	name     string
 	backends []drain.Ref
+	id       int
 	// hosts counts the nodes that have a backend.
 	hosts int
 }
 
+func (c *checker) newDependency(name string) *dependency {
+	c.dependencies++
+	return &dependency{name: name, id: c.dependencies - 1}
+}
+
 // add counts even a backend that the drain skips, since a node is drained in
 // order to be stopped.
-func (d *dependency) add(n *node, pod *corev1.Pod) {
-	d.backends = append(d.backends, drain.RefTo(pod))
+func (d *dependency) add(n *node, p *pod) {
+	d.backends, p.backs = append(d.backends, drain.RefTo(p.object)), append(p.backs, d)
 	if !slices.Contains(n.backs, d) {
 		d.hosts++
 		n.backs = append(n.backs, d)
@@ -29,15 +33,15 @@ func (d *dependency) add(n *node, pod *corev1.Pod) {
 }
 
 func (c *checker) findProviders(n *node) {
-	for _, pod := range n.pods {
-		for _, s := range c.Policy.Volumes.Providers.Serves(pod) {
-			if s.Role == csi.NodePlugin || !podinfo.Serving(pod) {
+	for _, p := range n.pods {
+		for _, s := range c.Policy.Volumes.Providers.Serves(p.object) {
+			if s.Role == csi.NodePlugin || !podinfo.Serving(p.object) {
 				continue
 			}
 			if c.services[s] == nil {
-				c.services[s] = &dependency{name: "the " + string(s.Role) + " of the CSI driver " + s.Driver}
+				c.services[s] = c.newDependency("the " + string(s.Role) + " of the CSI driver " + s.Driver)
 			}
-			c.services[s].add(n, pod)
+			c.services[s].add(n, p)
 		}
 	}
 }
@@ -52,10 +56,14 @@ func (c *checker) findWebhooks() {
 		if len(hook.Backends) == 0 && !c.snapshot.Has(drain.Query{Kind: drain.KindService, Namespace: hook.Service.Namespace, Name: hook.Service.Name}) {
 			c.unread.Insert(drain.KindService)
 		}
-		d := &dependency{name: "the fail-closed webhook " + hook.Name}
-		for _, pod := range hook.Backends {
-			if i, found := indexOf(c.nodes, pod.Spec.NodeName); found {
-				d.add(c.nodes[i], pod)
+		d := c.newDependency("the fail-closed webhook " + hook.Name)
+		for _, backend := range hook.Backends {
+			if i, found := indexOf(c.nodes, backend.Spec.NodeName); found {
+				for _, p := range c.nodes[i].pods {
+					if p.object == backend {
+						d.add(c.nodes[i], p)
+					}
+				}
 			}
 		}
 	}

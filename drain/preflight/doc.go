@@ -2,12 +2,15 @@
 // can drain, what blocks the others, and which may go together?
 //
 // [Check] plans the drain of each node and groups the blockers by root cause.
-// It sorts the nodes into waves that overdraw no shared budget, keep a backend
-// of each fail-closed webhook, CSI controller and storage server, and leave
-// room for the displaced pods. It warns where pods plainly have nowhere to go.
+// It then rehearses the drains, wave after wave: it evicts each pod as its budget
+// allows, and places the replacement by the scheduler's required rules. A node is
+// blocked if a budget would not refill, and pods that would only stay Pending get
+// a warning. A wave overdraws no shared budget, keeps a backend of each
+// fail-closed webhook, CSI controller and storage server, and leaves room for
+// the displaced pods.
 //
-// Every wave is worked out from where the pods are now. A drain moves pods onto
-// the nodes of later waves, so check again after each one.
+// The scheduler may choose other nodes than the rehearsal did, so check again
+// after each wave.
 //
 // Like package drain it is pure: no client, clock or goroutine, and the same
 // report for any order of input.

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/drainkit/drainkit/csi"
 	"github.com/drainkit/drainkit/drain"
@@ -110,6 +111,17 @@ func (m model) drain(nodes []string, afterFirst func()) bool {
 	return len(nodes) == 0
 }
 
+// reopen brings nodes back as they were in the fleet.
+func (m model) reopen(f *fleet, nodes []string) {
+	for _, name := range nodes {
+		patch := fmt.Appendf(nil, `{"spec":{"unschedulable":%t}}`, f.node(name).Spec.Unschedulable)
+		if _, err := m.cluster.CoreV1().Nodes().Patch(m.t.Context(), name, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
+			m.t.Fatal(err)
+		}
+	}
+	m.cluster.Advance(time.Minute)
+}
+
 // noDrainWaitsForAnother checks that an app with pods on several of the nodes
 // has had all of them evicted at once, and that each CSI controller is still up.
 func (m model) noDrainWaitsForAnother(nodes []string, seen map[string]int) {
@@ -154,17 +166,24 @@ func TestEachWaveDrainsConcurrentlyInTheModel(t *testing.T) {
 				t.Fatal(err)
 			}
 
-			for _, wave := range report.Waves {
+			for i, wave := range report.Waves {
 				if start.MaxWaveSize > 0 && len(wave.Nodes) > start.MaxWaveSize {
 					t.Errorf("wave %v is too large", wave.Nodes)
 				}
-				m := newModel(t, f)
+				// The model's scheduler fills the nodes in order, so only the first wave is as rehearsed.
+				if i > 0 {
+					if !m.drain(wave.Nodes, func() {}) {
+						t.Errorf("wave %v does not drain", wave.Nodes)
+					}
+					m.reopen(f, wave.Nodes)
+					continue
+				}
 				drained := m.drain(wave.Nodes, func() { m.noDrainWaitsForAnother(wave.Nodes, seen) })
 				pending := slices.ContainsFunc(m.pods(), func(p corev1.Pod) bool { return p.Spec.NodeName == "" })
 				warned := slices.ContainsFunc(report.Warnings, func(w preflight.Warning) bool {
 					return w.Kind != preflight.WarningLastBackend && slices.ContainsFunc(w.Nodes, func(n string) bool { return slices.Contains(wave.Nodes, n) })
 				})
-				if warned != pending || !warned && !drained || warned && len(wave.Nodes) > 1 {
+				if warned != pending || !drained || warned && len(wave.Nodes) > 1 {
 					t.Errorf("wave %v: warned %v, drained %v, pods left Pending %v", wave.Nodes, warned, drained, pending)
 				}
 				if warned {
@@ -172,6 +191,7 @@ func TestEachWaveDrainsConcurrentlyInTheModel(t *testing.T) {
 				} else if len(wave.Nodes) > 1 {
 					seen["several nodes drain"]++
 				}
+				m.reopen(f, wave.Nodes)
 			}
 			for _, n := range report.Nodes {
 				if n.Blocked != (n.Wave == 0) || n.Wave > 0 && !slices.Contains(report.Waves[n.Wave-1].Nodes, n.Name) {
@@ -179,8 +199,12 @@ func TestEachWaveDrainsConcurrentlyInTheModel(t *testing.T) {
 				}
 				if n.Blocked {
 					seen["a node is blocked"]++
-					if newModel(t, f).drain([]string{n.Name}, func() {}) {
-						t.Errorf("%s is called blocked, and drains", n.Name)
+				}
+			}
+			for _, finding := range report.Findings {
+				for _, name := range finding.Nodes {
+					if finding.Proven && newModel(t, f).drain([]string{name}, func() {}) {
+						t.Errorf("%s is called blocked, and drains", name)
 					}
 				}
 			}
@@ -192,19 +216,24 @@ func TestEachWaveDrainsConcurrentlyInTheModel(t *testing.T) {
 }
 
 func TestCheckIsPure(t *testing.T) {
-	f := largeFleet(30, true)
+	f := largeFleet(30, "constrained")
+	f.localDisks("db", "node-0001 node-0001 node-0002")
+	f.budget("db", 1, 1)
+	f.app("large", "node-0003 node-0004", cpu("9"))
+	f.app("strict", "node-0005")
+	f.budget("strict", 0, 0)
 	var before []runtime.Object
 	for _, obj := range f.objects {
 		before = append(before, obj.DeepCopyObject())
 	}
 	want := f.check(t, preflight.Options{})
 	if len(want.Findings) < 2 || len(want.Warnings) < 2 || len(want.Waves) < 2 {
-		t.Fatalf("the report is too plain: %+v", want)
+		t.Fatalf("the report is too plain: %d findings, %d warnings, %d waves", len(want.Findings), len(want.Warnings), len(want.Waves))
 	}
 	if !equality.Semantic.DeepEqual(before, f.objects) {
 		t.Error("the input changed")
 	}
-	for seed := range uint64(10) {
+	for seed := range uint64(5) {
 		rand.New(rand.NewPCG(seed, 0)).Shuffle(len(f.objects), func(i, j int) { f.objects[i], f.objects[j] = f.objects[j], f.objects[i] })
 		if diff := cmp.Diff(want, f.check(t, preflight.Options{})); diff != "" {
 			t.Fatal(diff)

@@ -35,7 +35,7 @@ type Node struct {
 	// Draining means that it holds the Progress of a drain under way, or is
 	// cordoned and has a terminating pod.
 	Draining bool `json:"draining"`
-	// Pods counts the pods that have to go.
+	// Pods counts the pods that are on it now and have to go.
 	Pods int `json:"pods"`
 	// Wave counts from 1. It is 0 for a blocked node, unless only other drains
 	// block it: taking turns is then the remedy.
@@ -66,9 +66,10 @@ type WarningKind string
 
 const (
 	// WarningNoNodeFits means that no node outside the wave can take these pods.
+	// The detail says whether they run again once the wave is over.
 	WarningNoNodeFits WarningKind = "NoNodeFits"
-	// WarningNotEnoughRoom means that the pods of a wave request more than is
-	// free on all the nodes that they may use.
+	// WarningNotEnoughRoom means that these pods would fit, but for the other
+	// displaced pods that take the room first.
 	WarningNotEnoughRoom WarningKind = "NotEnoughRoom"
 	// WarningNoRoomForAll means that the nodes that were not checked cannot hold
 	// the pods of all that were. It matters if those are not to come back.
@@ -78,6 +79,10 @@ const (
 	WarningLastBackend WarningKind = "LastBackend"
 	// WarningBudgetClosed means that a budget has no room now, and may be refilling.
 	WarningBudgetClosed WarningKind = "BudgetClosed"
+	// WarningLongGrace means that a pod may take over ten minutes to stop.
+	WarningLongGrace WarningKind = "LongGrace"
+	// WarningAwaitsOperator names the budgets that Options.AcceptOperatorBudgets let pass.
+	WarningAwaitsOperator WarningKind = "AwaitsOperator"
 )
 
 // Warning is something to know that blocks no node.

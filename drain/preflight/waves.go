@@ -1,124 +1,112 @@
 package preflight
 
-import (
-	"cmp"
-	"slices"
-)
+import "slices"
 
-// openWaves bounds the waves that one node is tried in. That keeps the work
-// linear when a budget spans the fleet and each node needs its own wave.
-const openWaves = 128
-
-// wave holds what its nodes take of each thing that nodes share.
+// wave holds what its nodes take of each thing that nodes share, in the likeliest world.
 type wave struct {
+	*world
 	nodes []*node
-	drawn map[*budget]int32
-	held  map[*dependency]int
-	taken map[*pool]amounts
-	// closed is set once it can take no further node.
-	closed bool
+	// room is the disruptions that each budget in use has left for further nodes.
+	room map[*budget]int32
+	// spare is the backends that each dependency in use has outside the wave.
+	spare map[*dependency]int32
+	// stranded are its pods that found no node.
+	stranded []exit
+	// full is set once it can take no further node.
+	full bool
 }
 
-func newWave() *wave {
-	return &wave{drawn: map[*budget]int32{}, held: map[*dependency]int{}, taken: map[*pool]amounts{}}
+func newWave(w *world) *wave {
+	return &wave{world: w, room: map[*budget]int32{}, spare: map[*dependency]int32{}}
 }
 
-// admits limits only what the node shares with the wave. By itself a node may
-// always drain, as its budgets refill.
-func (w *wave) admits(n *node) bool {
-	if n.goesAlone() {
-		return len(w.nodes) == 0
+// share is what one node takes.
+type share struct {
+	draws map[*budget]int32
+	backs map[*dependency]int32
+}
+
+func (w *wave) shareOf(n *node) share {
+	s := share{map[*budget]int32{}, map[*dependency]int32{}}
+	for _, b := range n.leaving {
+		s.draws[b] = 0
 	}
-	for _, s := range n.shares {
-		if taken, shared := w.taken[s.pool]; shared && s.overfills(taken) {
+	for _, p := range w.on[n.id] {
+		if w.arrived(p) {
+			continue
+		}
+		if p.budget != nil {
+			s.draws[p.budget]++
+		}
+		for _, d := range p.backs {
+			s.backs[d]++
+		}
+	}
+	return s
+}
+
+// spent is a quick test that rules out most of the nodes that admits would.
+func (w *wave) spent(n *node) bool {
+	return n.alone || slices.ContainsFunc(w.on[n.id], func(p *pod) bool {
+		room, shared := w.room[p.budget]
+		return shared && room <= 0 && !w.arrived(p)
+	})
+}
+
+// admits limits only what a node shares with the wave. By itself a node may
+// exceed a budget, which then has to refill.
+func (w *wave) admits(s share) bool {
+	for b, pods := range s.draws {
+		if room, shared := w.room[b]; shared && pods > room {
 			return false
 		}
 	}
-	for _, d := range n.draws {
-		if drawn, shared := w.drawn[d.budget]; shared && drawn+d.pods > d.budget.allowed {
+	for d, pods := range s.backs {
+		if pods >= w.backends(d) {
 			return false
 		}
 	}
-	return !slices.ContainsFunc(n.backs, func(d *dependency) bool { return w.held[d]+1 == d.hosts })
+	return true
 }
 
-func (w *wave) add(n *node, maxSize int) {
-	w.nodes = append(w.nodes, n)
-	w.closed = w.closed || n.goesAlone() || len(w.nodes) == maxSize
-	for _, d := range n.draws {
-		w.drawn[d.budget] += d.pods
+func (w *wave) backends(d *dependency) int32 {
+	if spare, shared := w.spare[d]; shared {
+		return spare
 	}
-	for _, d := range n.backs {
-		w.held[d]++
-	}
-	for _, s := range n.shares {
-		w.taken[s.pool] = s.addTo(w.taken[s.pool])
-	}
+	return w.up[d.id]
 }
 
-// formWaves puts each node in the first wave that admits it.
-func (c *checker) formWaves() {
-	// Drains that are under way and get no wave run beside the first.
-	first := newWave()
-	var running []string
-	var queue []*node
-	for _, n := range c.nodes {
-		if n.getsWave() {
-			queue = append(queue, n)
-		} else if n.Draining && n.Pods > 0 {
-			first.add(n, c.MaxWaveSize)
-			running = append(running, n.Name)
+// remainder returns what would be left of all that s takes. Call it before the node drains.
+func (w *wave) remainder(s share) share {
+	for b, pods := range s.draws {
+		room, shared := w.room[b]
+		if !shared {
+			room = b.allowed + w.credit[b.id] - b.credit()
 		}
+		s.draws[b] = room - pods
 	}
-	slices.SortStableFunc(queue, func(a, b *node) int { return cmp.Compare(b.headStart(), a.headStart()) })
-
-	waves, open := []*wave{first}, []*wave{first}
-	for _, n := range queue {
-		i := slices.IndexFunc(open, func(w *wave) bool { return !w.closed && w.admits(n) })
-		if i < 0 {
-			if len(open) == openWaves {
-				open = slices.Delete(open, 0, 1)
-			}
-			i, open = len(open), append(open, newWave())
-			waves = append(waves, open[i])
-		}
-		if open[i].add(n, c.MaxWaveSize); open[i].closed {
-			open = slices.Delete(open, i, i+1)
-		}
+	for d, pods := range s.backs {
+		s.backs[d] = w.backends(d) - pods
 	}
+	return s
+}
 
-	for i, w := range waves {
-		var out Wave
-		for _, n := range w.nodes {
-			if n.getsWave() {
-				n.Wave = len(c.report.Waves) + 1
-				out.Nodes = append(out.Nodes, n.Name)
-			}
-		}
-		if i == 1 {
-			out.After = running
-		}
-		if slices.Sort(out.Nodes); len(out.Nodes) > 0 {
-			c.report.Waves = append(c.report.Waves, out)
-		}
+func (w *wave) add(n *node, left share, o outcome) {
+	w.nodes, w.stranded = append(w.nodes, n), append(w.stranded, o.stranded...)
+	w.full = w.full || n.alone || len(w.nodes) == w.MaxWaveSize
+	for b, room := range left.draws {
+		w.room[b] = room
+	}
+	for d, spare := range left.backs {
+		w.spare[d], w.full = spare, w.full || spare <= 0
 	}
 }
 
-func (n *node) getsWave() bool { return n.checked && !n.stuck }
-
-// headStart ranks first the nodes that are out of service already.
-func (n *node) headStart() int {
-	switch {
-	case n.Draining:
-		return 2
-	case n.Cordoned:
-		return 1
-	}
-	return 0
-}
-
-// goesAlone is true of a node that takes a dependency down by itself, and of one
-// that another drain blocks already.
-func (n *node) goesAlone() bool {
-	return n.Blocked && !n.stuck || slices.ContainsFunc(n.backs, func(d *dependency) bool { return d.hosts == 1 })
+// crowds reports whether a pod is Pending that could have used another node of the wave.
+func (w *wave) crowds(n *node, o outcome) bool {
+	return slices.ContainsFunc(o.stranded, func(e exit) bool {
+		pool := e.pod.pool
+		ownNodeOnly := pool == nil || len(pool.members) == 1 && e.pod.home == n && pool.has(n)
+		return !ownNodeOnly && (e.pod.home != n && pool.has(n) || slices.ContainsFunc(w.nodes, pool.has))
+	})
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/spf13/pflag"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,10 +30,16 @@ var preflightCommand = command{
 		var o preflight.Options
 		flags.IntVar(&o.MaxWaveSize, "max-wave-size", 0, "Put at most `N` nodes in a wave; 0 means no limit")
 		flags.BoolVar(&o.IgnoreCapacity, "ignore-capacity", false, "Leave no room for displaced pods, as new nodes will take them")
+		afterwards := flags.String("afterwards", string(preflight.NodesReturn), "What becomes of drained nodes: `return|remove|replace`")
+		flags.BoolVar(&o.AcceptOperatorBudgets, "accept-operator-budgets", false, "Trust operators to open their budgets once a node is cordoned")
 
 		return func(ctx context.Context, a *app, args []string) (err error) {
 			if o.MaxWaveSize < 0 {
 				return usagef("--max-wave-size is negative")
+			}
+			o.Afterwards = preflight.Fate(*afterwards)
+			if !slices.Contains([]preflight.Fate{preflight.NodesReturn, preflight.NodesRemoved, preflight.NodesReplaced}, o.Afterwards) {
+				return usagef("--afterwards is %q; expected return, remove or replace", *afterwards)
 			}
 			queries := []drain.Query{{Kind: drain.KindNode}}
 			if len(args) > 0 || flags.Changed("selector") {
@@ -72,6 +79,7 @@ var preflightCommand = command{
 var fleetKinds = []drain.Kind{
 	drain.KindNode, drain.KindPod, drain.KindBudget, drain.KindDaemonSet, drain.KindReplicaSet, drain.KindStatefulSet,
 	drain.KindClaim, drain.KindVolume, drain.KindAttachment, drain.KindService, drain.KindValidatingWebhooks, drain.KindMutatingWebhooks,
+	drain.KindNamespace,
 }
 
 // readFleet leaves a kind unread if it may not be listed, except for nodes and pods.

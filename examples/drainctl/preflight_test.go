@@ -82,6 +82,7 @@ func TestPreflightRejectsBadInput(t *testing.T) {
 		"--selector=":        "expected a node name or --selector",
 		"a -l pool=web":      "not both",
 		"--max-wave-size -1": "is negative",
+		"--afterwards gone":  "expected return, remove or replace",
 	} {
 		runOnInput(t, preflightFleet(), "preflight "+args).want(exitError, want)
 	}

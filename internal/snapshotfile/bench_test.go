@@ -8,9 +8,9 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"syscall"
 	"testing"
-	"time"
+
+	"github.com/drainkit/drainkit/internal/testing/cputime"
 )
 
 func BenchmarkRead(b *testing.B) {
@@ -29,7 +29,7 @@ func BenchmarkRead(b *testing.B) {
 				}
 				runtime.GC()
 				b.ReportAllocs()
-				start := cpuSeconds()
+				start := cputime.Seconds()
 				for b.Loop() {
 					var c Contents
 					file := must(os.Open(path))
@@ -37,14 +37,8 @@ func BenchmarkRead(b *testing.B) {
 						b.Fatal(len(c.Objects), err)
 					}
 				}
-				b.ReportMetric((cpuSeconds()-start)/float64(b.N), "cpu-s/op")
+				b.ReportMetric((cputime.Seconds()-start)/float64(b.N), "cpu-s/op")
 			})
 		}
 	}
-}
-
-func cpuSeconds() float64 {
-	var usage syscall.Rusage
-	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // fails only for a bad argument
-	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano()).Seconds()
 }

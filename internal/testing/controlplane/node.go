@@ -39,6 +39,7 @@ type NodeOptions struct {
 	StartDelay, StopDelay time.Duration
 	CPU                   string // allocatable; "64" if empty
 	Labels                map[string]string
+	Taints                []corev1.Taint
 	ProviderID            string
 }
 
@@ -83,7 +84,7 @@ func (f *Fixture) Node(name string, opts NodeOptions) *Node {
 	node := &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: n.Name, Labels: labels,
 			Annotations: map[string]string{"volumes.kubernetes.io/controller-managed-attach-detach": "true"}},
-		Spec:   corev1.NodeSpec{ProviderID: opts.ProviderID},
+		Spec:   corev1.NodeSpec{ProviderID: opts.ProviderID, Taints: opts.Taints},
 		Status: corev1.NodeStatus{Capacity: room, Allocatable: room, NodeInfo: corev1.NodeSystemInfo{KubeletVersion: opts.KubeletVersion}},
 	}
 	if opts.Hollow {

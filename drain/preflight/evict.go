@@ -1,0 +1,135 @@
+package preflight
+
+import (
+	"slices"
+
+	"github.com/drainkit/drainkit/internal/podinfo"
+)
+
+// revisited bounds the older Pending pods that get another try at each chance, so
+// that a fleet with thousands of them costs no more for each wave.
+const revisited = 64
+
+// exit is a pod that has to leave a node.
+type exit struct {
+	pod  *pod
+	from *node
+}
+
+// outcome is how far the drain of some nodes came.
+type outcome struct {
+	// held are the pods that their budgets keep for good.
+	held []exit
+	// stranded are those that left, and have no replacement running.
+	stranded []exit
+}
+
+// drain cordons the nodes, and evicts until no further pod can go.
+func (w *world) drain(nodes []*node, heedBudgets bool) outcome {
+	start := w.mark()
+	var o outcome
+	for _, n := range nodes {
+		w.setState(n, closed)
+		for _, p := range w.on[n.id] {
+			if p.goes {
+				o.held = append(o.held, exit{p, n})
+			}
+		}
+	}
+	shuffle(w, o.held)
+	for moved := true; moved && len(o.held) > 0; {
+		before := len(o.held)
+		var evicted []*pod
+		replace := func() {
+			for _, p := range evicted {
+				if !w.place(p) {
+					w.waiting = append(w.waiting, p)
+				}
+			}
+			evicted = evicted[:0]
+		}
+		o.held = slices.DeleteFunc(o.held, func(e exit) bool {
+			p := e.pod
+			// A pod that came in this wave would not have come here at all, as a wave is cordoned at once.
+			misplaced := w.arrived(p)
+			if p.surges && !misplaced && w.place(p) {
+				return true
+			}
+			if heedBudgets && !misplaced && !w.mayEvict(p) {
+				return false
+			}
+			w.move(p, nowhere)
+			if o.stranded = append(o.stranded, e); p.pool != nil {
+				evicted = append(evicted, p)
+			}
+			// Replacements may be placed at once, or only when more of their neighbours have gone.
+			if w.pick(2) == 0 {
+				replace()
+			}
+			return true
+		})
+		replace()
+		moved = w.retry(start.waiting) || len(o.held) < before
+	}
+	o.stranded = slices.DeleteFunc(o.stranded, func(e exit) bool { return w.at[e.pod.id].node != nowhere })
+	return o
+}
+
+// arrived reports whether the pod came to its place in this wave.
+func (w *world) arrived(p *pod) bool { return w.at[p.id].wave == w.wave }
+
+// retry places what it can of the waiting pods from this index on, and of a few before it.
+func (w *world) retry(from int) (placed bool) {
+	pods := slices.Clone(w.waiting[max(0, from-revisited):])
+	shuffle(w, pods)
+	// One pod may open the way for another, by affinity or spread.
+	for again := true; again; {
+		again = false
+		for _, p := range pods {
+			if w.at[p.id].node == nowhere && w.place(p) {
+				placed, again = true, true
+			}
+		}
+	}
+	return placed
+}
+
+// finish ends a wave that began at start. Its nodes meet their fate, and Pending pods try again.
+func (w *world) finish(nodes []*node, start mark) {
+	nodes = slices.Clone(nodes)
+	shuffle(w, nodes)
+	for _, n := range nodes {
+		if n.after == absent {
+			w.vacate(n)
+		}
+		w.setState(n, n.after)
+		if n.successor != nil {
+			w.setState(n.successor, open)
+		}
+		if w.pick(2) == 1 {
+			w.retry(start.waiting)
+		}
+	}
+	w.retry(start.waiting)
+
+	// Only the tail can have changed.
+	from, listed := max(0, start.waiting-revisited), map[*pod]bool{}
+	tail := slices.DeleteFunc(w.waiting[from:], func(p *pod) bool {
+		drop := listed[p] || w.at[p.id].node != nowhere
+		listed[p] = true
+		return drop
+	})
+	w.waiting, w.journal = w.waiting[:from+len(tail)], w.journal[:0]
+	w.wave++
+}
+
+// vacate takes the last pods off a node that goes. Its successor gets the same daemons.
+func (w *world) vacate(n *node) {
+	for _, p := range slices.Clone(w.on[n.id]) {
+		if n.successor != nil && (podinfo.DaemonSet(p.object) != nil || podinfo.Mirror(p.object)) {
+			w.move(p, n.successor.id)
+		} else if w.move(p, nowhere); p.pool != nil {
+			w.waiting = append(w.waiting, p)
+		}
+	}
+}
