@@ -179,6 +179,8 @@ func (c *checker) survey(n *node) error {
 		}
 		if p != nil {
 			c.displace(p, planned.Verdict.Decision != drain.WaitCompleted)
+		} else if n.Draining && podinfo.Terminating(planned.Object) {
+			c.expectSuccessor(planned.Object)
 		}
 	}
 	return nil

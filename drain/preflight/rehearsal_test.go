@@ -148,8 +148,8 @@ func TestWhatKeepsAReplacementPending(t *testing.T) {
 	}
 }
 
-func (f *fleet) localDisks(app, nodes string) {
-	f.app(app, nodes, func(p *corev1.Pod) {
+func (f *fleet) localDisks(app, nodes string) []*corev1.Pod {
+	return f.app(app, nodes, func(p *corev1.Pod) {
 		claims(p.Name)(p)
 		f.volume(p.Name, requiring(host, "In", p.Spec.NodeName))
 	})
@@ -178,6 +178,16 @@ func TestABudgetThatWouldNotRefillBlocksItsNode(t *testing.T) {
 		wantFindings(t, r)
 		wantWarnings(t, r, "NoNodeFits [a]")
 	}
+}
+
+func TestAStatefulPodThatIsStoppingStillNeedsANode(t *testing.T) {
+	f := newFleet("a b")
+	f.node("a").Spec.Unschedulable = true
+	first := f.localDisks("db", "a a")[0]
+	first.OwnerReferences[0].Kind = "StatefulSet"
+	terminating(first)
+	f.budget("db", 1, 0)
+	wantFindings(t, f.check(t, only("a")), "ReplacementUnschedulable db [a] 1")
 }
 
 func TestAPodThatNothingReplacesDoesNotRefillItsBudget(t *testing.T) {

@@ -128,6 +128,7 @@ func (r *rehearsal) marks() []mark {
 // fill drains, in the likeliest world, each node of the queue that the wave has room for.
 func (r *rehearsal) fill(w *wave) {
 	var passed []*node
+	whole := r.queue
 	// A failed trial costs as much as a drain, so a wave gets only a few.
 	for streak, failed := 0, 0; len(r.queue) > 0 && !w.full && streak < patience && failed <= 2+len(w.nodes)/2; {
 		n, first := r.queue[0], len(w.nodes) == 0
@@ -153,7 +154,8 @@ func (r *rehearsal) fill(w *wave) {
 		}
 		w.undo(start)
 	}
-	r.queue = append(passed, r.queue...)
+	r.queue = whole[len(whole)-len(r.queue)-len(passed):]
+	copy(r.queue, passed)
 }
 
 // confirm drains the nodes together in the other worlds. If they get stuck in

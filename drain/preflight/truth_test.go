@@ -184,6 +184,13 @@ func (c *liveCluster) quiet() (pods []corev1.Pod, budgets []policyv1.PodDisrupti
 		budgets = must(c.Client.PolicyV1().PodDisruptionBudgets(c.Namespace).List(c.t.Context(), metav1.ListOptions{}))(c.t).Items
 		return !slices.ContainsFunc(budgets, func(b policyv1.PodDisruptionBudget) bool {
 			s := b.Status
+			if len(s.DisruptedPods) > 0 {
+				// A StatefulSet can bring a name back before the budget's controller has seen
+				// it go. The entry then lapses after two minutes, which this cuts short.
+				b.Status.DisruptedPods = nil
+				_, _ = c.Client.PolicyV1().PodDisruptionBudgets(c.Namespace).UpdateStatus(c.t.Context(), &b, metav1.UpdateOptions{}) // tried again on a conflict
+				return true
+			}
 			return s.ExpectedPods != all[b.Name] || s.CurrentHealthy != ready[b.Name] || s.DisruptionsAllowed != max(0, s.CurrentHealthy-s.DesiredHealthy)
 		})
 	})
