@@ -90,21 +90,22 @@ func weighSurge(s *scene, v *verdicts, pod *resident, fleetOf func(namespace, na
 	} else if owner == nil || !hasSize(owner) {
 		return nil, "it belongs to no Deployment"
 	}
-	sets, read := list[*appsv1.ReplicaSet](s.snapshot, Query{Kind: KindReplicaSet, Namespace: obj.Namespace})
-	i := slices.IndexFunc(sets, func(rs *appsv1.ReplicaSet) bool { return rs.Name == owner.Name })
-	if !read {
+	sets := Query{Kind: KindReplicaSet, Namespace: obj.Namespace}
+	if !s.snapshot.Has(sets) {
 		return nil, "its ReplicaSet was not read"
-	} else if i < 0 || deploymentOf(sets[i]) == "" || obj.Labels[hashLabel] == "" {
+	}
+	own, _ := get[*appsv1.ReplicaSet](s.snapshot, KindReplicaSet, obj.Namespace, owner.Name)
+	if own == nil || deploymentOf(own) == "" || obj.Labels[hashLabel] == "" {
 		return nil, "it belongs to no Deployment"
 	}
-	f := fleetOf(obj.Namespace, deploymentOf(sets[i]))
+	f := fleetOf(obj.Namespace, deploymentOf(own))
 	if f == nil {
 		return nil, "its Deployment is gone, or was not read"
 	}
 	if !f.needsSurge(s, v.terms, obj) {
 		return nil, ""
 	}
-	if why := cmp.Or(f.forbidsTwo(s, obj), f.forbidsRelease(s, obj, sets[i], sets)); why != "" {
+	if why := cmp.Or(f.forbidsTwo(s, obj), f.forbidsRelease(s, obj, own, ifRead(list[*appsv1.ReplicaSet](s.snapshot, sets)))); why != "" {
 		return nil, why
 	}
 	if _, begun := v.progress.Surges[pod.key]; !begun && !v.progress.hasOwnAllowance(workloadKey(obj)) {

@@ -173,6 +173,10 @@ func (c *checker) survey(n *node) error {
 			continue
 		}
 		n.Pods++
+		if p != nil {
+			// One that is released already has its replacement.
+			p.surges = planned.Surge != nil && !planned.Surge.Released
+		}
 		if planned.Verdict.Decision != drain.WaitCompleted && !podinfo.Finished(planned.Object) {
 			c.warnOfLongGrace(n, planned.Object)
 			c.drawOnBudget(n, p, planned, held[planned.Pod])

@@ -22,6 +22,8 @@ type outcome struct {
 	held []exit
 	// stranded are those that left, and have no replacement running.
 	stranded []exit
+	// unsurged are those that left as without surge.
+	unsurged []pendingPod
 }
 
 // drain cordons the nodes, and evicts until no further pod can go.
@@ -52,11 +54,17 @@ func (w *world) drain(nodes []*node, heedBudgets bool) outcome {
 			p := e.pod
 			// A pod that came in this wave would not have come here at all, as a wave is cordoned at once.
 			misplaced := w.arrived(p)
-			if p.surges && !misplaced && w.place(p) {
-				return true
+			var unsurged string
+			if p.surges && !misplaced {
+				if unsurged = w.surge(p); unsurged == "" {
+					return true
+				}
 			}
 			if heedBudgets && !misplaced && !w.mayEvict(p) {
 				return false
+			}
+			if unsurged != "" {
+				o.unsurged = append(o.unsurged, pendingPod{e, note{WarningSurgeFails, "they are evicted once their surge times out, as no replacement can start beside them: " + unsurged}})
 			}
 			w.move(p, nowhere)
 			if o.stranded = append(o.stranded, e); p.pool != nil {

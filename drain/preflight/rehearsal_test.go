@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
@@ -15,7 +16,7 @@ import (
 	"github.com/drainkit/drainkit/drain/preflight"
 )
 
-const host, zone = corev1.LabelHostname, "zone"
+const host, zone, hash = corev1.LabelHostname, "zone", appsv1.DefaultDeploymentUniqueLabelKey
 
 func avoids(app, key string, edits ...func(*corev1.PodAffinityTerm)) edit {
 	term := corev1.PodAffinityTerm{LabelSelector: selecting(app), TopologyKey: key}
@@ -246,6 +247,46 @@ func TestADrainThatNeedsLuckIsBlocked(t *testing.T) {
 	r := f.check(t, only("a"))
 	if wantFindings(t, r, "ReplacementUnschedulable db [a] 1"); !strings.Contains(fmt.Sprint(r.Findings), "unlucky") {
 		t.Error(r.Findings)
+	}
+}
+
+// deploy gives an app a Deployment.
+func (f *fleet) deploy(app, nodes string, edits ...edit) {
+	pods := f.app(app, nodes, append(edits, func(p *corev1.Pod) { p.Labels[hash] = "abc" })...)
+	set := f.objects[len(f.objects)-1].(*appsv1.ReplicaSet)
+	set.Spec.Selector.MatchLabels[hash] = "abc"
+	set.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "Deployment", Name: app, Controller: ptr.To(true)}}
+	f.add(&appsv1.Deployment{ObjectMeta: meta(app), Spec: appsv1.DeploymentSpec{Replicas: ptr.To(int32(len(pods))), Selector: selecting(app)}})
+}
+
+func TestASurgedPodsReplacementMustFitBesideIt(t *testing.T) {
+	tooFewZones := func(c *constraint) { c.MinDomains = ptr.To[int32](2) }
+	for name, c := range map[string]struct {
+		pod edit
+		why string
+	}{
+		"room":                 {cpu("10"), ""},
+		"no room":              {cpu("11"), "has room"},
+		"one for each host":    {avoids("web", host), ""},
+		"one for each zone":    {avoids("web", zone), "anti-affinity"},
+		"spread":               {spreads("web", zone, tooFewZones), "topology spread"},
+		"spread of a revision": {spreads("web", zone, tooFewZones, func(c *constraint) { c.MatchLabelKeys = []string{hash} }), ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFleet("a b")
+			f.node("a").Labels[zone], f.node("b").Labels[zone] = "1", "1"
+			f.deploy("web", "a", c.pod)
+			o := preflight.Options{Nodes: []string{"a"}, Policy: drain.Policy{Surge: drain.Surge{Enabled: true}}}
+			warnings := fmt.Sprint(f.check(t, o).Warnings)
+			if strings.Contains(warnings, "SurgeFails") != (c.why != "") || !strings.Contains(warnings, c.why) {
+				t.Errorf("with no budget: %s", warnings)
+			}
+			f.budget("web", 0, 0).Status.ExpectedPods = 1
+			wantFindings(t, f.check(t, only("a")), "BudgetNeverAllows web [a] 1")
+			if r := f.check(t, o); r.Blocked() != (c.why != "") || !strings.Contains(fmt.Sprint(r.Findings), c.why) || len(r.Warnings) > 0 {
+				t.Errorf("with a budget: %v, %v", r.Findings, r.Warnings)
+			}
+		})
 	}
 }
 

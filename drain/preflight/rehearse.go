@@ -103,7 +103,7 @@ func (r *rehearsal) nextWave() {
 		if len(running) == 0 {
 			return
 		}
-		nodes, w.stranded = nil, nil
+		nodes, w.outcome = nil, outcome{}
 	}
 
 	pending := w.explain(w.stranded)
@@ -111,6 +111,7 @@ func (r *rehearsal) nextWave() {
 		world.finish(nodes, starts[i])
 	}
 	w.warnOfPending(pending, true)
+	w.warnOfPending(w.unsurged, false)
 	r.publish(nodes)
 	if len(running) > 0 {
 		r.running, r.after = nil, names(running)

@@ -21,6 +21,8 @@ type relations struct {
 	// avoids must be zero in its node's domain, and needs must not be.
 	avoids, needs []*tally
 	spreads       []spread
+	// byHash are those of counted that lose sight of it when a surge releases it.
+	byHash []*tally
 }
 
 func (p *pod) related() *relations {
@@ -203,10 +205,13 @@ func (r *rules) match(pods []*pod) {
 			}
 			for _, i := range indexes[namespace].Matching(p.object.Labels, math.MaxInt) {
 				w := r.watches[namespace][i]
-				if slices.ContainsFunc(w.terms, func(t podTerm) bool { return !r.matches(t, p.object) }) {
+				if !r.matches(w, p.object.Namespace, p.object.Labels) {
 					continue
 				}
 				own := p.related()
+				if p.surges && !r.matches(w, p.object.Namespace, releasedLabels(p.object)) {
+					own.byHash = append(own.byHash, w.tally)
+				}
 				if own.counted = append(own.counted, w.tally); w.tally.bearers != nil {
 					own.avoids = append(own.avoids, w.tally.bearers)
 				}
@@ -215,9 +220,11 @@ func (r *rules) match(pods []*pod) {
 	}
 }
 
-func (r *rules) matches(t podTerm, pod *corev1.Pod) bool {
-	return t.pods.Matches(labels.Set(pod.Labels)) &&
-		(slices.Contains(t.namespaces, pod.Namespace) || t.others != nil && (t.others.Empty() || t.others.Matches(r.labelsOf(pod.Namespace))))
+func (r *rules) matches(w watch, namespace string, set labels.Set) bool {
+	return !slices.ContainsFunc(w.terms, func(t podTerm) bool {
+		return !t.pods.Matches(set) ||
+			!slices.Contains(t.namespaces, namespace) && (t.others == nil || !t.others.Empty() && !t.others.Matches(r.labelsOf(namespace)))
+	})
 }
 
 // labelsOf falls back on the one label that every namespace has.

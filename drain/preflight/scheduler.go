@@ -18,11 +18,18 @@ const (
 // few is how many nodes or domains are worth looking at one by one.
 const few = 16
 
-// place gives the pod a node if one takes it. It keeps its old place during the search.
+// place gives the pod a node if one takes it.
 func (w *world) place(p *pod) bool {
+	to := w.find(p)
+	if to != nowhere {
+		w.move(p, to)
+	}
+	return to != nowhere
+}
+
+func (w *world) find(p *pod) int32 {
 	if w.IgnoreCapacity && !p.local {
-		w.move(p, newNode)
-		return true
+		return newNode
 	}
 	// The likeliest world takes the emptiest node. Another takes the emptier of two at random.
 	var found [few]int32
@@ -34,10 +41,10 @@ func (w *world) place(p *pod) bool {
 		found[n], n = id, n+1
 		return w.chance != 0 && n < len(found)
 	})
-	if n > 0 {
-		w.move(p, found[min(w.pick(n), w.pick(n))])
+	if n == 0 {
+		return nowhere
 	}
-	return n > 0
+	return found[min(w.pick(n), w.pick(n))]
 }
 
 // candidates narrows the pool by the pod's relations, where that spares a search of every node.

@@ -40,8 +40,8 @@ func (w *world) starved(held *pod) drain.Blocker {
 		switch {
 		case len(b.Chain) > maxCauses:
 		case p == held && p.surges:
-			_, why := w.whyPending(p)
-			blame(p, "its replacement could not start beside it: "+why)
+			blame(p, "its replacement could not start beside it: "+w.surge(p))
+			b.Reason, b.Remedy = drain.ReasonUnschedulable, "Add a node where a second pod fits, relax its constraints, or relax the budget."
 		case w.at[p.id].node != nowhere || !p.healthy:
 		case p.pool == nil && p.home != nil:
 			blame(p, "it would be evicted, and nothing replaces it")

@@ -10,8 +10,8 @@ type wave struct {
 	room map[*budget]int32
 	// spare is the backends that each dependency in use has outside the wave.
 	spare map[*dependency]int32
-	// stranded are its pods that found no node.
-	stranded []exit
+	// outcome sums up those of its nodes.
+	outcome
 	// full is set once it can take no further node.
 	full bool
 }
@@ -93,6 +93,7 @@ func (w *wave) remainder(s share) share {
 
 func (w *wave) add(n *node, left share, o outcome) {
 	w.nodes, w.stranded = append(w.nodes, n), append(w.stranded, o.stranded...)
+	w.unsurged = append(w.unsurged, o.unsurged...)
 	w.full = w.full || n.alone || len(w.nodes) == w.MaxWaveSize
 	for b, room := range left.draws {
 		w.room[b] = room
@@ -102,11 +103,12 @@ func (w *wave) add(n *node, left share, o outcome) {
 	}
 }
 
-// crowds reports whether a pod is Pending that could have used another node of the wave.
+// crowds reports whether a pod is Pending, or not surged, that could have used another node of the wave.
 func (w *wave) crowds(n *node, o outcome) bool {
-	return slices.ContainsFunc(o.stranded, func(e exit) bool {
+	crowded := func(e exit) bool {
 		pool := e.pod.pool
 		ownNodeOnly := pool == nil || len(pool.members) == 1 && e.pod.home == n && pool.has(n)
 		return !ownNodeOnly && (e.pod.home != n && pool.has(n) || slices.ContainsFunc(w.nodes, pool.has))
-	})
+	}
+	return slices.ContainsFunc(o.stranded, crowded) || slices.ContainsFunc(o.unsurged, func(p pendingPod) bool { return crowded(p.exit) })
 }

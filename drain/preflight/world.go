@@ -141,14 +141,16 @@ func (w *world) account(p *pod, delta int32) {
 	if w.states[at.node] == open {
 		w.vacancy.set(w.sites[at.node], w.free[at.node])
 	}
-	w.count(p, at.node, delta)
+	if p.relations != nil {
+		w.count(p.counted, at.node, delta)
+	}
 }
 
-func (w *world) count(p *pod, id, delta int32) {
-	if p.relations == nil || w.states[id] == absent {
+func (w *world) count(tallies []*tally, id, delta int32) {
+	if w.states[id] == absent {
 		return
 	}
-	for _, t := range p.counted {
+	for _, t := range tallies {
 		if domain := t.domain[id]; domain != noDomain && (t.scope == nil || t.scope.covers(id, w.states[id])) {
 			w.counts[t.id].add(domain, delta)
 		}
@@ -158,7 +160,9 @@ func (w *world) count(p *pod, id, delta int32) {
 func (w *world) turn(n *node, to state) {
 	recount := func(delta int32) {
 		for _, p := range w.on[n.id] {
-			w.count(p, n.id, delta)
+			if p.relations != nil {
+				w.count(p.counted, n.id, delta)
+			}
 		}
 		for _, s := range n.scopes {
 			if s.covers(n.id, w.states[n.id]) {

@@ -51,7 +51,7 @@ var preflightCommand = command{
 			if o.Policy, err = policyFlags.policy(at); err != nil {
 				return err
 			}
-			snapshot, err := a.readFleet(ctx, files)
+			snapshot, err := a.readFleet(ctx, files, o.Policy)
 			if err != nil {
 				return err
 			}
@@ -83,7 +83,7 @@ var fleetKinds = []drain.Kind{
 }
 
 // readFleet leaves a kind unread if it may not be listed, except for nodes and pods.
-func (a *app) readFleet(ctx context.Context, files *fileFlag) (*drain.Snapshot, error) {
+func (a *app) readFleet(ctx context.Context, files *fileFlag, policy drain.Policy) (*drain.Snapshot, error) {
 	if files.given() {
 		cluster, err := files.readCluster(ctx, a.stdin)
 		if err == nil {
@@ -96,7 +96,11 @@ func (a *app) readFleet(ctx context.Context, files *fileFlag) (*drain.Snapshot, 
 		return nil, err
 	}
 	snapshot, patient := &drain.Snapshot{}, a.patient(drainer.NewClient(clientset))
-	for _, kind := range fleetKinds {
+	kinds := fleetKinds
+	if policy.Surge.Enabled {
+		kinds = append(slices.Clip(kinds), drain.KindDeployment)
+	}
+	for _, kind := range kinds {
 		// Not Read, whose time limit suits the lists of one node.
 		var objects []runtime.Object
 		err := patient.retry(ctx, func() (err error) {
