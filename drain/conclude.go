@@ -37,6 +37,8 @@ func conclude(s *scene, v *verdicts, g *graph, t *volumes, a *agenda, findings [
 	}
 	drained := len(v.leaving) == 0 && len(t.pending) == 0 && !a.released
 	switch {
+	case drained && v.finishedFrom.IsZero() && !v.terms.timedOut && s.policy.MinDuration > 0 && !alarm.elapsed(progress.Started, s.policy.MinDuration):
+		plan.Outcome, plan.RequeueAfter = Progressing, min(plan.RequeueAfter, alarm.wake)
 	case drained:
 		progress.Started = cmp.Or(v.finishedFrom, progress.Started)
 		plan.Outcome, plan.RequeueAfter = Drained, 0

@@ -10,8 +10,7 @@ import (
 	"github.com/drainkit/drainkit/taints"
 )
 
-// FieldManager is the field manager with which a cordon must be written. It
-// lets a drain see that someone else has cordoned the node since.
+// FieldManager is the default of Cordon.FieldManager.
 const FieldManager = "drainkit"
 
 // Cordon says how a node is closed to new pods. The zero Cordon sets
@@ -23,6 +22,9 @@ type Cordon struct {
 	TaintOnly bool
 	// ExcludeFromLoadBalancers takes the node out of external load balancers.
 	ExcludeFromLoadBalancers bool
+	// FieldManager is the name under which the drain's writes must be made. It
+	// lets a drain see that someone else has cordoned the node since.
+	FieldManager string
 }
 
 // Apply returns the node closed, and Progress that notes which marks were
@@ -39,7 +41,7 @@ func (c Cordon) Apply(node *corev1.Node, progress Progress) (*corev1.Node, Progr
 	_, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]
 	labelled := c.ExcludeFromLoadBalancers && !excluded
 
-	taken := progress.s.Marks.Unschedulable && cordonedByOther(node)
+	taken := progress.s.Marks.Unschedulable && progress.s.Marks.cordonedByOther(node)
 	if progress.s.Marks.Closed && (cordoned || c.TaintOnly && tainted || taken) {
 		progress = progress.renewed()
 	}
@@ -51,6 +53,9 @@ func (c Cordon) Apply(node *corev1.Node, progress Progress) (*corev1.Node, Progr
 	progress.s.Revision++
 	m.Closed = true
 	m.Unschedulable = cordoned || m.Unschedulable && !taken
+	if cordoned {
+		m.Manager = c.FieldManager
+	}
 	closed.Spec.Unschedulable = closed.Spec.Unschedulable || cordoned
 	if tainted {
 		closed.Spec.Taints, _ = taints.Add(node.Spec.Taints, *c.Taint)
@@ -72,7 +77,7 @@ func (c Cordon) Apply(node *corev1.Node, progress Progress) (*corev1.Node, Progr
 func (p Progress) Uncordon(node *corev1.Node) *corev1.Node {
 	m := p.forNode(node).s.Marks
 	open := node.DeepCopy()
-	if m.Unschedulable && !cordonedByOther(node) {
+	if m.Unschedulable && !m.cordonedByOther(node) {
 		open.Spec.Unschedulable = false
 	}
 	for _, taint := range m.Taints {
@@ -86,9 +91,9 @@ func (p Progress) Uncordon(node *corev1.Node) *corev1.Node {
 
 // cordonedByOther reports whether the server credits spec.unschedulable to
 // another field manager, as it does after kubectl uncordon and cordon.
-func cordonedByOther(node *corev1.Node) bool {
+func (m marks) cordonedByOther(node *corev1.Node) bool {
 	for _, entry := range node.ManagedFields {
-		if entry.Manager == FieldManager || entry.FieldsV1 == nil {
+		if m.writtenBy(entry.Manager) || entry.FieldsV1 == nil {
 			continue
 		}
 		if fields, err := entry.FieldsV1.MarshalJSON(); err == nil && bytes.Contains(fields, []byte(`"f:unschedulable"`)) {
@@ -96,4 +101,9 @@ func cordonedByOther(node *corev1.Node) bool {
 		}
 	}
 	return false
+}
+
+// writtenBy allows for a client that knows only the default name.
+func (m marks) writtenBy(manager string) bool {
+	return manager == FieldManager || manager != "" && manager == m.Manager
 }

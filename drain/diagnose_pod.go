@@ -12,7 +12,7 @@ import (
 
 func refusedByFilter(in *inquiry, w wait) link {
 	return link{evident: in.now, Blocker: Blocker{
-		Reason: ReasonRefused,
+		Reason: cmp.Or(w.pod.verdict.Blocker, ReasonRefused),
 		Proven: !podinfo.Terminating(w.pod.obj),
 		Chain:  []Cause{{w.pod.ref, cmp.Or(w.pod.verdict.Reason, "a filter refuses it")}},
 		Remedy: cmp.Or(w.pod.verdict.Remedy, "Remove the pod, or what makes the filter refuse it."),

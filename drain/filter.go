@@ -61,4 +61,6 @@ type Verdict struct {
 	Reason string `json:"reason,omitempty"`
 	// Remedy says how to lift a refusal.
 	Remedy string `json:"remedy,omitempty"`
+	// Blocker is the Reason of a refusal's Blocker. The default is ReasonRefused.
+	Blocker Reason `json:"blocker,omitempty"`
 }

@@ -47,6 +47,15 @@ type Plan struct {
 	RequeueAfter time.Duration `json:"-"`
 	// Progress replaces the one that was passed in.
 	Progress Progress `json:"-"`
+	// Sent is filled by a runner's Step with what that call sent. Actions is
+	// then what is still to send.
+	Sent []Sent `json:"-"`
+}
+
+// Sent is an action that was sent. Err is nil if the server accepted it.
+type Sent struct {
+	Action Action
+	Err    error
 }
 
 // Final reports whether the drain is over: Drained, or TimedOut with nothing

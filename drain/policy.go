@@ -9,12 +9,20 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 
 	"github.com/drainkit/drainkit/csi"
 )
 
 // Never is a duration that does not run out.
 const Never time.Duration = math.MaxInt64
+
+// Immediately and None say zero where zero itself means the default. Each
+// field that takes one says so.
+const (
+	Immediately time.Duration = math.MinInt64
+	None        int           = math.MinInt
+)
 
 // Policy says how a node is drained. The zero Policy is safe and useful: it
 // evicts managed pods, skips DaemonSet and mirror pods, refuses to lose data,
@@ -50,9 +58,12 @@ type Policy struct {
 	DisableEviction bool
 
 	// The drain times out at Deadline, or Timeout after its first plan,
-	// whichever is set and comes first.
+	// whichever is set and comes first. Immediately allows only that plan.
 	Deadline time.Time
 	Timeout  time.Duration
+	// MinDuration keeps the drain from being Drained sooner after its first
+	// plan, to catch a pod from a scheduler that had not seen the cordon yet.
+	MinDuration time.Duration
 	// Escalation says what happens to pods that would miss the deadline.
 	Escalation Escalation
 	// StallAfter is how long nothing may move before each wait is reported as
@@ -88,7 +99,7 @@ type Allowance struct {
 	// first time included. The default is 3.
 	PerReplica int
 	// Spare is shared by replicas and workloads that were not on the node at
-	// the start. The default is 20.
+	// the start. The default is 20, and it may be None.
 	Spare int
 	// Block makes a pod beyond the allowance a blocker. By default it is left
 	// on the node and listed.
@@ -101,6 +112,7 @@ type Volumes struct {
 	Providers csi.Providers
 	// DetachTimeout bounds the wait for each volume, from when its pods are
 	// gone. The volume is then listed as left. The default is five minutes.
+	// It may be Immediately, as may ReattachTimeout.
 	DetachTimeout time.Duration
 	// SkipDetachWait waits for no volume to detach.
 	SkipDetachWait bool
@@ -115,8 +127,11 @@ type Volumes struct {
 // detach, so evictions are issued and nothing is awaited.
 type Unreachable struct {
 	// After is how long the node must have been unreachable. The default is
-	// five minutes.
+	// five minutes, and it may be Immediately.
 	After time.Duration
+	// AwaitCompletionFor, if longer than After, is how long the node must have
+	// been unreachable before a WaitCompleted pod, which may still run, is abandoned.
+	AwaitCompletionFor time.Duration
 	// Since, if set, replaces the test that Ready is Unknown. It must be pure.
 	Since func(node *corev1.Node) (since time.Time, unreachable bool)
 	// GraceSeconds, if set, replaces each pod's grace period.
@@ -157,13 +172,16 @@ func (p Policy) Validate() error {
 	check(slices.ContainsFunc(p.Dependencies, isNilSource), "Dependencies holds a nil source")
 	check(p.GraceSeconds != nil && *p.GraceSeconds < 0, "GraceSeconds is negative")
 	check(p.MaxGrace < 0, "MaxGrace is negative")
-	check(p.Timeout < 0, "Timeout is negative")
+	check(negative(p.Timeout), "Timeout is negative")
+	check(p.MinDuration < 0, "MinDuration is negative")
 	check(p.StallAfter < 0, "StallAfter is negative")
 	check(p.Allowance.PerReplica < 0 || p.Allowance.PerReplica > maxCount, "Allowance.PerReplica is out of range")
-	check(p.Allowance.Spare < 0 || p.Allowance.Spare > maxCount, "Allowance.Spare is out of range")
-	check(p.Volumes.DetachTimeout < 0, "Volumes.DetachTimeout is negative")
-	check(p.Volumes.ReattachTimeout < 0, "Volumes.ReattachTimeout is negative")
-	check(p.Unreachable.After < 0, "Unreachable.After is negative")
+	check(p.Allowance.Spare < 0 && p.Allowance.Spare != None || p.Allowance.Spare > maxCount, "Allowance.Spare is out of range")
+	check(negative(p.Volumes.DetachTimeout), "Volumes.DetachTimeout is negative")
+	check(negative(p.Volumes.ReattachTimeout), "Volumes.ReattachTimeout is negative")
+	check(negative(p.Unreachable.After), "Unreachable.After is negative")
+	check(p.Unreachable.AwaitCompletionFor < 0, "Unreachable.AwaitCompletionFor is negative")
+	check(len(validation.ValidateFieldManager(p.Cordon.FieldManager, nil)) > 0, "Cordon.FieldManager is too long or not printable")
 	check(p.Unreachable.GraceSeconds != nil && *p.Unreachable.GraceSeconds < 0, "Unreachable.GraceSeconds is negative")
 	check(p.Cordon.Taint != nil && (p.Cordon.Taint.Key == "" || p.Cordon.Taint.Effect != corev1.TaintEffectNoSchedule),
 		"Cordon.Taint needs a key and the effect NoSchedule")
@@ -186,6 +204,8 @@ func (p Policy) Validate() error {
 	return nil
 }
 
+func negative(d time.Duration) bool { return d < 0 && d != Immediately }
+
 func isNilFilter(f PodFilter) bool {
 	fn, isFunc := f.(PodFilterFunc)
 	return f == nil || isFunc && fn == nil
@@ -199,11 +219,14 @@ func isNilSource(s DependencySource) bool {
 func (p Policy) withDefaults() Policy {
 	p.StallAfter = cmp.Or(p.StallAfter, 2*time.Minute)
 	p.Allowance.PerReplica = cmp.Or(p.Allowance.PerReplica, 3)
-	p.Allowance.Spare = cmp.Or(p.Allowance.Spare, 20)
-	p.Volumes.DetachTimeout = cmp.Or(p.Volumes.DetachTimeout, 5*time.Minute)
-	p.Volumes.ReattachTimeout = cmp.Or(p.Volumes.ReattachTimeout, 90*time.Second)
 	p.Surge.Limit = cmp.Or(p.Surge.Limit, 50)
 	p.Surge.Timeout = cmp.Or(p.Surge.Timeout, 5*time.Minute)
-	p.Unreachable.After = cmp.Or(p.Unreachable.After, 5*time.Minute)
+	p.Allowance.Spare = max(0, cmp.Or(p.Allowance.Spare, 20))
+	p.Volumes.DetachTimeout = max(0, cmp.Or(p.Volumes.DetachTimeout, 5*time.Minute))
+	p.Volumes.ReattachTimeout = max(0, cmp.Or(p.Volumes.ReattachTimeout, 90*time.Second))
+	p.Unreachable.After = max(0, cmp.Or(p.Unreachable.After, 5*time.Minute))
+	if p.Timeout == Immediately {
+		p.Timeout = 1
+	}
 	return p
 }

@@ -77,6 +77,8 @@ type marks struct {
 	Unschedulable bool           `json:"unschedulable,omitempty"`
 	LoadBalancers bool           `json:"loadBalancers,omitempty"`
 	Taints        []corev1.Taint `json:"taints,omitempty"`
+	// Manager is the field manager of our cordon, if the host named one.
+	Manager string `json:"manager,omitempty"`
 }
 
 // usage is a workload's replicas at the start, and its pods admitted so far.

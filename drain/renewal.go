@@ -58,7 +58,7 @@ func (p Progress) forNode(node *corev1.Node) Progress {
 // nothing to an earlier one.
 func (p Progress) current(in *scene) state {
 	p = p.forNode(in.node)
-	stamp, written := cordonStamp(in.node, in.policy.Cordon), cordonWritten(in.node)
+	stamp, written := cordonStamp(in.node, in.policy.Cordon), p.s.Marks.cordonWritten(in.node)
 	if !p.s.Started.IsZero() && (p.s.recordoned(stamp) || p.s.rewritten(written) || p.s.lapsed(in, stamp)) {
 		p = p.renewed()
 	}
@@ -96,9 +96,9 @@ func (s *state) recordoned(stamp time.Time) bool {
 // cordonWritten returns when someone else cordoned the node, if its managed
 // fields say so. A manager's time moves with each field that it writes, so only
 // one that owns nothing else tells, as that of kubectl cordon does.
-func cordonWritten(node *corev1.Node) time.Time {
+func (m marks) cordonWritten(node *corev1.Node) time.Time {
 	for _, entry := range node.ManagedFields {
-		if entry.Manager == FieldManager || entry.FieldsV1 == nil || entry.Time == nil {
+		if m.writtenBy(entry.Manager) || entry.FieldsV1 == nil || entry.Time == nil {
 			continue
 		}
 		if fields, err := entry.FieldsV1.MarshalJSON(); err == nil && string(fields) == `{"f:spec":{"f:unschedulable":{}}}` {

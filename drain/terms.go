@@ -23,6 +23,8 @@ type terms struct {
 	// kubeletActs is false where nothing can terminate or detach, so that no order matters.
 	kubeletActs                         bool
 	awaitsBudgets, awaitsDetach, serial bool
+	// awaitsCompletion keeps an awaited pod of an unreachable node from being abandoned.
+	awaitsCompletion bool
 }
 
 // newTerms counts the timeout from started, and an undated silence of the node from firstSeen.
@@ -37,6 +39,8 @@ func newTerms(s *scene, started, firstSeen time.Time, alarm *alarm) terms {
 	if u := p.Unreachable; u.givesUp(s.node, firstSeen, alarm) {
 		t.grace, t.deletes, t.awaitsBudgets = cmp.Or(u.GraceSeconds, t.grace), t.deletes || u.DisableEviction, u.AwaitBudgets
 		t.forces = u.DisableEviction && ptr.Deref(u.GraceSeconds, 1) == 0
+		u.After = u.AwaitCompletionFor
+		t.awaitsCompletion = u.After > 0 && !u.givesUp(s.node, firstSeen, alarm)
 		return t
 	}
 	t.kubeletActs, t.awaitsBudgets, t.awaitsDetach, t.serial = true, true, !p.Volumes.SkipDetachWait, p.Volumes.Serial
@@ -61,6 +65,7 @@ func (t terms) abandoned(pod *resident) (PodState, string) {
 	case t.kubeletActs, pod.terminating && t.forces && !forceDeleted(pod.obj):
 	case pod.terminating || pod.attempt.Answer == answerNamespace:
 		return StateAbandoned, "the node is unreachable, so it cannot terminate"
+	case pod.verdict.Decision == WaitCompleted && t.awaitsCompletion:
 	case pod.verdict.Decision == WaitCompleted:
 		return StateAbandoned, "the node is unreachable, so it cannot complete"
 	case refused && !t.awaitsBudgets && !t.deletes:

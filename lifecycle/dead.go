@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/drainkit/drainkit/drain"
 	"github.com/drainkit/drainkit/internal/nodeinfo"
 )
 
@@ -15,9 +16,10 @@ import (
 // a node only on a provider's word, and with every guard on.
 type DeadNodePolicy struct {
 	// MinAge spares a young node, whose instance the provider may not see yet.
-	// The default is ten minutes; for none, use a nanosecond.
+	// The default is ten minutes; for none, use drain.Immediately.
 	MinAge time.Duration
-	// NotReadyFor is how long the node must not have been Ready. The default is five minutes.
+	// NotReadyFor is how long the node must not have been Ready. The default is
+	// five minutes, and it may be drain.Immediately.
 	NotReadyFor time.Duration
 	// DeleteAfter, if set, deletes a node that has not been Ready for this long.
 	// It applies only with no provider, so it never turns an error into a deletion.
@@ -36,7 +38,7 @@ type DeadNodePolicy struct {
 // Validate reports every setting that makes no sense.
 func (p DeadNodePolicy) Validate() error {
 	errs := []error{p.Brake.validate()}
-	if min(p.MinAge, p.NotReadyFor, p.DeleteAfter) < 0 {
+	if minAge, notReadyFor := p.waits(); min(minAge, notReadyFor, p.DeleteAfter) < 0 {
 		errs = append(errs, errors.New("lifecycle: MinAge, NotReadyFor and DeleteAfter must not be negative"))
 	}
 	if p.RateLimit.Deletions < 0 || p.RateLimit.Per < 0 {
@@ -101,10 +103,20 @@ func (p DeadNodePolicy) remove(node *corev1.Node, facts Facts, now time.Time, re
 	return d
 }
 
+func (p DeadNodePolicy) waits() (minAge, notReadyFor time.Duration) {
+	or := func(d, byDefault time.Duration) time.Duration {
+		if d == drain.Immediately {
+			return 0
+		}
+		return cmp.Or(d, byDefault)
+	}
+	return or(p.MinAge, 10*time.Minute), or(p.NotReadyFor, 5*time.Minute)
+}
+
 // guard returns what holds back a step that cannot be undone, if anything does.
 // fate completes "the node".
 func (p DeadNodePolicy) guard(node *corev1.Node, facts Facts, now time.Time, fate string) (Decision, bool) {
-	minAge, notReadyFor := cmp.Or(p.MinAge, 10*time.Minute), cmp.Or(p.NotReadyFor, 5*time.Minute)
+	minAge, notReadyFor := p.waits()
 	if facts.NoProvider {
 		notReadyFor = max(notReadyFor, p.DeleteAfter)
 	}

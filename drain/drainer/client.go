@@ -32,7 +32,7 @@ type Client interface {
 	// Reader must read from the API server, never from a cache.
 	Reader
 	// PatchNode writes the difference between old and changed as
-	// drain.FieldManager, and returns the result. It must fail with a conflict
+	// [FieldManager], and returns the result. It must fail with a conflict
 	// unless the node is still at old's resourceVersion.
 	PatchNode(ctx context.Context, old, changed *corev1.Node) (*corev1.Node, error)
 	// Evict posts an eviction, with its DeleteOptions.
@@ -40,6 +40,10 @@ type Client interface {
 	// DeletePod deletes a pod, with the preconditions in opts.
 	DeletePod(ctx context.Context, namespace, name string, opts metav1.DeleteOptions) error
 }
+
+// FieldManager returns the name under which a Client is to make the write that
+// it was given ctx for. It serves the clients of all three runners.
+func FieldManager(ctx context.Context) string { return kube.Manager(ctx) }
 
 // Watcher is an optional interface of a Client, with which Run wakes on changes
 // instead of polling. A Client that wraps another keeps that by also embedding

@@ -33,14 +33,20 @@ type Config struct {
 	Concurrency int
 	// FailFast makes Run return as soon as the drain is Blocked.
 	FailFast bool
+	// NodeConditions keeps the node's conditions DrainInProgress and Drained up
+	// to date. The Client must be a [ConditionWriter].
+	NodeConditions bool
+	// Departures remembers the pods for which a PodGone event is due. The default
+	// is the Drainer's own, so a host that makes one for each Step shares this.
+	Departures *Departures
 	// Clock defaults to the real one.
 	Clock clock.Clock
 	// OnEvent is called on the caller's goroutine, and should not block.
 	OnEvent func(Event)
 }
 
-// Drainer drains nodes. It keeps no state between calls, so it is cheap to make
-// and safe for concurrent use.
+// Drainer drains nodes. No decision rests on its memory, so it is cheap to make.
+// It is safe for concurrent use.
 type Drainer struct {
 	config Config
 }
@@ -59,9 +65,15 @@ func New(config Config) (*Drainer, error) {
 	if _, patches := config.Client.(PodPatcher); config.Policy.Surge.Enabled && !patches {
 		return nil, fmt.Errorf("drainer: %w", errNoPatcher)
 	}
+	if _, writes := config.Client.(ConditionWriter); config.NodeConditions && !writes {
+		return nil, errors.New("drainer: Config.NodeConditions needs a Client that is a drainer.ConditionWriter")
+	}
 	config.Concurrency = cmp.Or(config.Concurrency, 32)
 	if config.Clock == nil {
 		config.Clock = clock.RealClock{}
+	}
+	if config.OnEvent != nil {
+		config.OnEvent = cmp.Or(config.Departures, &Departures{}).follow(config.Clock, config.OnEvent)
 	}
 	return &Drainer{config: config}, nil
 }
@@ -75,7 +87,10 @@ func New(config Config) (*Drainer, error) {
 // may be empty, and Step can simply be called again. A node that does not
 // exist gives drain.ErrUnknownNode.
 func (d *Drainer) Step(ctx context.Context, node string) (drain.Plan, error) {
-	return d.session(node).step(ctx)
+	var sent []drain.Sent
+	plan, err := d.noting(&sent).session(node).step(ctx)
+	plan.Sent = sent
+	return plan, err
 }
 
 // Cordon closes the node as the policy says, and evicts nothing. Step and Run
@@ -91,6 +106,9 @@ func (d *Drainer) Cordon(ctx context.Context, node string) error {
 func (d *Drainer) Abort(ctx context.Context, node string) (*corev1.Node, error) {
 	s := d.session(node)
 	if err := s.abort(ctx); err != nil {
+		return nil, err
+	}
+	if err := s.withdrawConditions(ctx); err != nil {
 		return nil, err
 	}
 	return s.node, nil

@@ -15,6 +15,10 @@ const (
 	// Rejected means that the server refused or failed Action with Err. The
 	// pod is tried again if it is still there.
 	Rejected EventKind = "Rejected"
+	// EvictionStarted follows the first Accepted eviction or deletion of a pod,
+	// and PodGone tells that the pod has then left. Both carry that Action.
+	EvictionStarted EventKind = "EvictionStarted"
+	PodGone         EventKind = "PodGone"
 	// Planned carries the Plan at the end of each pass.
 	Planned EventKind = "Planned"
 	// ReadSkipped means that Query failed with Err, and that the drain goes on
@@ -46,4 +50,16 @@ func (d *Drainer) emit(e Event) {
 	if d.config.OnEvent != nil {
 		d.config.OnEvent(e)
 	}
+}
+
+// noting returns a Drainer that also adds each answer to sent.
+func (d *Drainer) noting(sent *[]drain.Sent) *Drainer {
+	noting := *d
+	noting.config.OnEvent = func(e Event) {
+		if e.Kind == Accepted || e.Kind == Rejected {
+			*sent = append(*sent, drain.Sent{Action: e.Action, Err: e.Err})
+		}
+		d.emit(e)
+	}
+	return &noting
 }

@@ -52,6 +52,9 @@ func (s *session) step(ctx context.Context) (drain.Plan, error) {
 		plan, err = s.pass(ctx, true)
 	}
 	if plan.Outcome != "" {
+		if err == nil {
+			err = s.publishConditions(ctx, plan)
+		}
 		s.emit(Event{Kind: Planned, Node: s.name, Plan: &plan})
 	}
 	return plan, err

@@ -125,7 +125,7 @@ func (s *session) write(ctx context.Context, changed *corev1.Node, progress *dra
 		changed = withAnnotation(changed, data)
 	}
 	if changed != s.node {
-		node, err := s.config.Client.PatchNode(ctx, s.node, changed)
+		node, err := s.config.Client.PatchNode(kube.As(ctx, s.config.Policy.Cordon.FieldManager), s.node, changed)
 		if err != nil {
 			return err
 		}

@@ -27,7 +27,7 @@ func (d *Drainer) patchPod(ctx context.Context, action drain.Action) error {
 	if !ok {
 		return fmt.Errorf("pod %s/%s: %w", action.Pod.Namespace, action.Pod.Name, errNoPatcher)
 	}
-	return patcher.PatchPod(ctx, action.Pod.Namespace, action.Pod.Name, []byte(action.Patch))
+	return patcher.PatchPod(kube.As(ctx, d.config.Policy.Cordon.FieldManager), action.Pod.Namespace, action.Pod.Name, []byte(action.Patch))
 }
 
 // needsLiveReads reports whether a plan acts on what it has read of the pods of

@@ -37,6 +37,13 @@ func TestSoundPoliciesPass(t *testing.T) {
 	draintest.Config{Seed: 1000}.Check(t, drain.Policy{Volumes: drain.Volumes{Serial: true}}.With(evictAll))
 }
 
+func TestAFiltersOwnReasonAndExplicitZerosPass(t *testing.T) {
+	backups := drain.Match(drain.Selector{Pods: labels.SelectorFromSet(labels.Set{"example.com/backup": "true"})},
+		drain.Verdict{Decision: drain.Refuse, Blocker: "BackupRunning"})
+	policy := drain.Policy{Allowance: drain.Allowance{Spare: drain.None}, Volumes: drain.Volumes{DetachTimeout: drain.Immediately}}
+	draintest.Config{Seed: 2000, Pods: []func(*corev1.Pod){markBackup}}.Check(t, policy.With(backups))
+}
+
 func TestBrokenFiltersAreCaught(t *testing.T) {
 	calls, seen := 0, map[string]bool{}
 	for want, filter := range map[string]drain.PodFilterFunc{

@@ -30,7 +30,7 @@ func rootOf(b drain.Blocker, pods []drain.PodPlan) rootCause {
 		return rootCause{object: first.Object}
 	case b.Reason == drain.ReasonFinalizer:
 		return rootCause{reason: b.Reason, detail: first.Detail}
-	case b.Reason == drain.ReasonRefused || b.Reason == drain.ReasonReturning || b.Reason == drain.ReasonNotCompleted:
+	case b.Reason == drain.ReasonRefused || ownReason(b, pods) || b.Reason == drain.ReasonReturning || b.Reason == drain.ReasonNotCompleted:
 		root.detail = first.Detail
 		i, found := slices.BinarySearchFunc(pods, first.Object, func(pod drain.PodPlan, ref drain.Ref) int { return pod.Pod.Compare(ref) })
 		if !found {
@@ -41,6 +41,11 @@ func rootOf(b drain.Blocker, pods []drain.PodPlan) rootCause {
 		}
 	}
 	return root
+}
+
+// ownReason reports whether a filter gave the blocker its reason.
+func ownReason(b drain.Blocker, pods []drain.PodPlan) bool {
+	return slices.ContainsFunc(pods, func(pod drain.PodPlan) bool { return pod.Verdict.Blocker == b.Reason })
 }
 
 func (c *checker) addFinding(n *node, b drain.Blocker, pods []drain.PodPlan) {

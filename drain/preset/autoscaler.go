@@ -53,7 +53,7 @@ type ClusterAutoscalerOptions struct {
 // refused pod keeps all others from being evicted, and pods that are safe to
 // evict on completion finish before any other goes.
 func ClusterAutoscaler(o ClusterAutoscalerOptions) drain.Policy {
-	o.SystemPodAge = cmp.Or(o.SystemPodAge, time.Hour)
+	o.SystemPodAge = max(0, cmp.Or(o.SystemPodAge, time.Hour))
 	return drain.Policy{
 		Filters: []drain.PodFilter{
 			drain.SkipMirrorPods(),

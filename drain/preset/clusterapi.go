@@ -39,9 +39,9 @@ type ClusterAPIOptions struct {
 // deletes a pod. While a rule is invalid it evicts nothing, and the blocker
 // names the rule.
 func ClusterAPI(o ClusterAPIOptions) drain.Policy {
-	daemonSets := drain.SkipDaemonSetPods()
+	daemonSets, awaitCompletion := drain.SkipDaemonSetPods(), 5*time.Minute
 	if o.PeerVerdicts {
-		daemonSets = drain.PodFilterFunc(skipRunningDaemonSetPods)
+		daemonSets, awaitCompletion = drain.PodFilterFunc(skipRunningDaemonSetPods), drain.Never
 	}
 	filters := []drain.PodFilter{whileUnreachable(skipWholeSecondsPast(time.Second)), daemonSets,
 		drain.SkipMirrorPods(), drain.PodFilterFunc(drainLabel)}
@@ -56,9 +56,8 @@ func ClusterAPI(o ClusterAPIOptions) drain.Policy {
 		HoldOnRefusal: true,
 		Timeout:       o.DrainTimeout,
 		Volumes:       drain.Volumes{DetachTimeout: cmp.Or(o.VolumeDetachTimeout, drain.Never), SkipDetachWait: skipVolumes},
-		// Zero would mean the default of five minutes.
-		Unreachable: drain.Unreachable{After: time.Nanosecond, GraceSeconds: ptr.To[int64](1), AwaitBudgets: true},
-		Waive:       waivers(o.PeerVerdicts),
+		Unreachable:   drain.Unreachable{After: drain.Immediately, AwaitCompletionFor: awaitCompletion, GraceSeconds: ptr.To[int64](1), AwaitBudgets: true},
+		Waive:         waivers(o.PeerVerdicts),
 	}
 }
 

@@ -37,6 +37,7 @@ func Karpenter(o KarpenterOptions) drain.Policy {
 			drain.SkipLongTerminating(time.Minute),
 			drain.PodFilterFunc(func(pod *corev1.Pod, ctx drain.Context) drain.Verdict { return karpenterVerdict(pod, taint, ctx.Now) }),
 		},
+		MinDuration: 5 * time.Second,
 		Cordon:      drain.Cordon{Taint: taint.DeepCopy(), TaintOnly: true, ExcludeFromLoadBalancers: true},
 		Volumes:     drain.Volumes{DetachTimeout: drain.Never},
 		Unreachable: drain.Unreachable{After: drain.Never},

@@ -14,7 +14,7 @@ import (
 )
 
 // MCMOptions describe the Machine whose node is drained. A zero duration is
-// machine-controller-manager's default.
+// machine-controller-manager's default, and drain.Immediately is no time at all.
 type MCMOptions struct {
 	// MachineLabels may hold force-deletion, which deletes every pod at once
 	// with no grace.
@@ -51,13 +51,13 @@ func MCM(o MCMOptions) drain.Policy {
 		Waive:       drain.Waivers{ProviderOrder: o.PeerVerdicts},
 	}
 	if !o.Started.IsZero() {
-		policy.Deadline = o.Started.Add(policy.Timeout)
+		policy.Deadline = o.Started.Add(max(0, policy.Timeout))
 	}
 	if o.forced() {
 		policy.DisableEviction, policy.GraceSeconds = true, ptr.To[int64](0)
 		policy.Volumes = drain.Volumes{SkipDetachWait: true}
 		// Only escalation hastens a pod that is terminating already.
-		policy.Timeout = time.Nanosecond
+		policy.Timeout = drain.Immediately
 	}
 	return policy
 }

@@ -1,12 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
 
 	"github.com/spf13/pflag"
 
+	"github.com/drainkit/drainkit/drain"
 	"github.com/drainkit/drainkit/lifecycle"
 	"github.com/drainkit/drainkit/lifecycle/reconciler"
 )
@@ -80,7 +82,7 @@ func (o *reapOptions) config() (reconciler.Config, error) {
 		return config, usagef("--out-of-service needs --instance-command to confirm a shutdown")
 	}
 	// On the command line zero means none, and in the policy the default.
-	policy.MinAge, policy.NotReadyFor = max(policy.MinAge, time.Nanosecond), max(policy.NotReadyFor, time.Nanosecond)
+	policy.MinAge, policy.NotReadyFor = cmp.Or(policy.MinAge, drain.Immediately), cmp.Or(policy.NotReadyFor, drain.Immediately)
 	policy.CrossCheck = crossCheck
 	if asks {
 		program, err := newInstanceProgram(o.program, o.programTimeout)

@@ -21,6 +21,24 @@ import (
 // FieldManager is the name under which the server records our writes.
 const FieldManager = "drainkit"
 
+type managerKey struct{}
+
+// As names the field manager of the writes made under the context, unless manager is empty.
+func As(ctx context.Context, manager string) context.Context {
+	if manager == "" {
+		return ctx
+	}
+	return context.WithValue(ctx, managerKey{}, manager)
+}
+
+// Manager returns the name that was given to As, or FieldManager.
+func Manager(ctx context.Context) string {
+	if manager, named := ctx.Value(managerKey{}).(string); named {
+		return manager
+	}
+	return FieldManager
+}
+
 // CallTimeout ends a request on a connection that has died in silence. It is
 // above the 30 s that an admission webhook may take.
 const CallTimeout = 45 * time.Second

@@ -80,7 +80,7 @@ func (c Client) PatchNode(ctx context.Context, old, changed *corev1.Node) (*core
 		return nil, err
 	}
 
-	opts := metav1.PatchOptions{FieldManager: FieldManager}
+	opts := metav1.PatchOptions{FieldManager: Manager(ctx)}
 	reply, err := c.do(ctx, call{"patch", nodes, "", "", old.Name},
 		func(rc rest.Interface) *rest.Request {
 			return rc.Patch(types.MergePatchType).VersionedParams(&opts, scheme.ParameterCodec).Body(patch)
@@ -98,7 +98,7 @@ func (c Client) PatchPod(ctx context.Context, namespace, name string, patch []by
 }
 
 func (c Client) patchPod(ctx context.Context, namespace, name, subresource string, kind types.PatchType, patch []byte) error {
-	opts := metav1.PatchOptions{FieldManager: FieldManager}
+	opts := metav1.PatchOptions{FieldManager: Manager(ctx)}
 	_, err := c.do(ctx, call{"patch", pods, subresource, namespace, name},
 		func(rc rest.Interface) *rest.Request {
 			return rc.Patch(kind).VersionedParams(&opts, scheme.ParameterCodec).Body(patch)
@@ -126,4 +126,22 @@ func (c Client) SetPodCondition(ctx context.Context, pod *corev1.Pod, condition 
 		return err
 	}
 	return c.patchPod(ctx, pod.Namespace, pod.Name, "status", types.StrategicMergePatchType, patch)
+}
+
+// SetNodeConditions sets conditions of a node and keeps its others, unless the node was replaced.
+func (c Client) SetNodeConditions(ctx context.Context, node *corev1.Node, conditions []corev1.NodeCondition) (*corev1.Node, error) {
+	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"uid": node.UID}, "status": map[string]any{"conditions": conditions}})
+	if err != nil {
+		return nil, err
+	}
+	opts := metav1.PatchOptions{FieldManager: Manager(ctx)}
+	reply, err := c.do(ctx, call{"patch", nodes, "status", "", node.Name},
+		func(rc rest.Interface) *rest.Request {
+			return rc.Patch(types.StrategicMergePatchType).VersionedParams(&opts, scheme.ParameterCodec).Body(patch)
+		},
+		func(ctx context.Context) (runtime.Object, error) {
+			return c.cs.CoreV1().Nodes().Patch(ctx, node.Name, types.StrategicMergePatchType, patch, opts, "status")
+		})
+	patched, _ := reply.(*corev1.Node)
+	return patched, err
 }

@@ -25,8 +25,8 @@ var shorterWaits = []difference{
 	{"Awaited pod that has finished", func(ours drain.PodPlan, theirs fate) bool {
 		return theirs == awaited && ours.State == drain.StateCompleted && finished(ours.Object)
 	}},
-	{"Terminating or awaited pod on an unreachable node", func(ours drain.PodPlan, theirs fate) bool {
-		return (theirs == awaited || theirs == terminating) && ours.State == drain.StateAbandoned
+	{"Terminating pod on an unreachable node", func(ours drain.PodPlan, theirs fate) bool {
+		return (theirs == awaited || theirs == terminating) && ours.State == drain.StateAbandoned && ours.Object.DeletionTimestamp != nil
 	}},
 }
 

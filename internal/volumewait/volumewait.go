@@ -35,3 +35,15 @@ func holdsVolume(pod *corev1.Pod, ctx drain.Context, stays func(*corev1.Pod, dra
 	return slices.ContainsFunc(csi.Attached(ctx.Node, nil, []*corev1.Pod{pod}, staying, ctx.Snapshot),
 		func(a csi.Attachment) bool { return unknown || len(a.Users) > 0 })
 }
+
+// After returns the policy that waits for the volumes once the drain by p is over.
+func After(p drain.Policy, staying func(drain.Ref) bool) drain.Policy {
+	stays := func(pod *corev1.Pod, _ drain.Context) bool {
+		return p.Volumes.SkipDetachWait || staying(drain.RefTo(pod))
+	}
+	return drain.Policy{
+		Filters: []drain.PodFilter{Filter("DrainOver", "the drain is over", stays)},
+		Cordon:  p.Cordon, Volumes: p.Volumes, StallAfter: p.StallAfter,
+		Unreachable: drain.Unreachable{After: p.Unreachable.After, Since: p.Unreachable.Since},
+	}
+}

@@ -42,6 +42,14 @@ func (c clientsetClient) DeleteNode(ctx context.Context, name string, opts metav
 	return c.api.DeleteNode(ctx, name, opts)
 }
 
+func (c clientsetClient) SetNodeConditions(ctx context.Context, node *corev1.Node, conditions []corev1.NodeCondition) (*corev1.Node, error) {
+	return c.api.SetNodeConditions(ctx, node, conditions)
+}
+
+func (c clientsetClient) PatchPod(ctx context.Context, namespace, name string, patch []byte) error {
+	return c.api.PatchPod(ctx, namespace, name, patch)
+}
+
 func (c clientsetClient) NodeLease(ctx context.Context, node string) (*coordinationv1.Lease, error) {
 	obj, err := c.api.Get(ctx, "Lease", corev1.NamespaceNodeLease, node)
 	if apierrors.IsNotFound(err) {

@@ -14,6 +14,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/drainkit/drainkit/drain"
 	"github.com/drainkit/drainkit/internal/testing/controlplane"
 	"github.com/drainkit/drainkit/lifecycle"
 	"github.com/drainkit/drainkit/lifecycle/reconciler"
@@ -114,7 +115,7 @@ func TestADeadNodeGoesOnlyOnceItsAbsenceIsConfirmed(t *testing.T) {
 	c := newCluster(t)
 	dead := c.add("dead")
 	c.add("up")
-	p, settled := &provider{}, &lifecycle.DeadNodePolicy{MinAge: time.Nanosecond}
+	p, settled := &provider{}, &lifecycle.DeadNodePolicy{MinAge: drain.Immediately}
 	expect := func(what string, policy *lifecycle.DeadNodePolicy, want lifecycle.Reason) {
 		t.Helper()
 		d := mustStep(t, mustNew(t, reconciler.Config{Client: c.client, Instances: p, DeadNodes: policy}), dead.Name).DeadNode
@@ -195,7 +196,7 @@ func TestAStoppedNodeGivesUpItsStatefulPodsAndReturns(t *testing.T) {
 	b := c.add("b")
 	a.Kill(time.Now().Add(-time.Hour))
 	p := &provider{states: map[string]lifecycle.InstanceState{"a": lifecycle.InstanceStopped, "b": lifecycle.InstanceRunning}}
-	policy := &lifecycle.DeadNodePolicy{MinAge: time.Nanosecond}
+	policy := &lifecycle.DeadNodePolicy{MinAge: drain.Immediately}
 	expectTaints := func(want ...string) {
 		t.Helper()
 		c.sweep(mustNew(t, reconciler.Config{Client: c.client, Instances: p, DeadNodes: policy}))

@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/drain/drainer"
 	"github.com/drainkit/drainkit/lifecycle"
 )
 
@@ -26,6 +27,10 @@ type Deletion struct {
 	// which runs even if the cluster is unreachable. A deadline here is for an
 	// Escalation: it ends the phase too, and a Timeout counts from the phase's start.
 	Drain drain.Policy
+	// Store, if set, keeps the drain's Progress in place of an annotation on the node.
+	Store drainer.Store
+	// NodeConditions is drainer.Config.NodeConditions.
+	NodeConditions bool
 	// Instance is optional. If it is gone, the node is not drained.
 	Instance lifecycle.InstanceState
 	// DeleteInstance starts or continues the instance's deletion, without waiting.

@@ -1,11 +1,11 @@
 package reconciler
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/drainkit/drainkit/drain"
@@ -17,7 +17,11 @@ import (
 )
 
 func (s *sequence) drainer(plan lifecycle.DeletionPlan, policy drain.Policy) (*drainer.Drainer, error) {
+	policy.Cordon.FieldManager = cmp.Or(policy.Cordon.FieldManager, s.config.FieldManager)
+	// The wait for volumes ends as Drained even if the drain did not finish.
+	unfinished := plan.Phase == lifecycle.PhaseVolumeWait && recordOf(plan, lifecycle.PhaseDrain).Outcome != lifecycle.OutcomeCompleted
 	return drainer.New(drainer.Config{
+		Store: s.Store, NodeConditions: s.NodeConditions && !unfinished, Departures: &s.departures,
 		Client: s.config.Client, Cache: s.config.Cache, Clock: s.config.Clock, Concurrency: s.config.DrainConcurrency,
 		NodeUID: plan.Node.UID, DrainID: drainID(s.Machine, plan), Policy: policy,
 		OnEvent: func(e drainer.Event) {
@@ -52,7 +56,8 @@ func (s *sequence) drain(ctx context.Context, plan lifecycle.DeletionPlan) (life
 	switch result, err := s.step(ctx, plan, policy); {
 	case err != nil:
 		return "", err
-	case !slices.ContainsFunc(result.Pods, func(p drain.PodPlan) bool { return !p.State.Stays() }):
+	case !slices.ContainsFunc(result.Pods, func(p drain.PodPlan) bool { return !p.State.Stays() }) &&
+		(result.Final() || policy.MinDuration == 0 || s.config.Clock.Since(result.Progress.Started()) >= policy.MinDuration):
 		return lifecycle.OutcomeCompleted, nil
 	case result.Final():
 		return lifecycle.OutcomeTimedOut, nil
@@ -67,14 +72,7 @@ func (s *sequence) awaitVolumes(ctx context.Context, plan lifecycle.DeletionPlan
 	if err != nil {
 		return "", err
 	}
-	stays := func(pod *corev1.Pod, _ drain.Context) bool {
-		return s.Drain.Volumes.SkipDetachWait || staying.Has(drain.RefTo(pod))
-	}
-	result, err := s.step(ctx, plan, drain.Policy{
-		Filters: []drain.PodFilter{volumewait.Filter("DrainOver", "the drain is over", stays)},
-		Cordon:  s.Drain.Cordon, Volumes: s.Drain.Volumes, StallAfter: s.Drain.StallAfter,
-		Unreachable: drain.Unreachable{After: s.Drain.Unreachable.After, Since: s.Drain.Unreachable.Since},
-	})
+	result, err := s.step(ctx, plan, volumewait.After(s.Drain, staying.Has))
 	switch {
 	case err != nil:
 		return "", err

@@ -50,6 +50,9 @@ type Config struct {
 	// DrainConcurrency is the drainer.Config.Concurrency of StepDeletion.
 	DrainConcurrency int
 
+	// FieldManager is the name under which writes are made. The default is drain.FieldManager.
+	FieldManager string
+
 	// DryRun makes Step and Sweep return their first write instead of making it.
 	// StepDeletion then fails.
 	DryRun bool
@@ -74,7 +77,8 @@ type Result struct {
 
 // Reconciler applies the lifecycle policies. It is safe for concurrent use.
 type Reconciler struct {
-	config Config
+	config     Config
+	departures drainer.Departures
 
 	mu sync.Mutex
 	// denied holds the Ready nodes that the provider last called gone or stopped,

@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/drainkit/drainkit/internal/kube"
 	"github.com/drainkit/drainkit/lifecycle"
 )
 
@@ -85,7 +86,7 @@ func (p *pass) apply(ctx context.Context, node *corev1.Node, d lifecycle.Decisio
 	default:
 		return fmt.Errorf("cannot carry out the action %q", d.Action)
 	}
-	_, err := p.config.Client.PatchNode(ctx, node, changed)
+	_, err := p.config.Client.PatchNode(kube.As(ctx, p.config.FieldManager), node, changed)
 	return err
 }
 
@@ -134,6 +135,6 @@ func (r *Reconciler) release(ctx context.Context, node *corev1.Node) error {
 	}
 	changed := node.DeepCopy()
 	changed.Finalizers = slices.DeleteFunc(changed.Finalizers, func(f string) bool { return f == r.config.Finalizer })
-	_, err := r.config.Client.PatchNode(ctx, node, changed)
+	_, err := r.config.Client.PatchNode(kube.As(ctx, r.config.FieldManager), node, changed)
 	return err
 }

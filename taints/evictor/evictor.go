@@ -31,6 +31,8 @@ type Config struct {
 	// RetryInterval is the RequeueAfter that follows a failure or a refusal. The
 	// default is five seconds.
 	RetryInterval time.Duration
+	// FieldManager is the name under which Step writes. The default is "drainkit".
+	FieldManager string
 	// Clock defaults to the real one.
 	Clock clock.PassiveClock
 	// OnEvent is called during Step, on its goroutine, and should not block.

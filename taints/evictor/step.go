@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/drainkit/drainkit/internal/kube"
 	"github.com/drainkit/drainkit/taints"
 )
 
@@ -28,7 +29,7 @@ func (e *Evictor) Step(ctx context.Context, node string) (Result, error) {
 		return Result{RequeueAfter: e.config.RetryInterval}, errors.New("evictor: the node name is empty")
 	}
 	s := &step{Config: e.config, name: node, memory: e.recall(node)}
-	s.run(ctx)
+	s.run(kube.As(ctx, e.config.FieldManager))
 	e.remember(node, s.memory)
 	if at, ok := s.reported.NextWake(); ok {
 		s.requeue(min(at.Sub(s.Clock.Now()), maxRequeue))

@@ -9,7 +9,7 @@ func (t *trial) deadline(c certainty) time.Time {
 	if c == surely {
 		start = t.startedBy
 	}
-	if end := start.Add(t.policy.Timeout); t.policy.Timeout > 0 && !start.IsZero() && (deadline.IsZero() || end.Before(deadline)) {
+	if end := start.Add(max(1, t.policy.Timeout)); t.policy.Timeout != 0 && !start.IsZero() && (deadline.IsZero() || end.Before(deadline)) {
 		return end
 	}
 	return deadline

@@ -141,3 +141,14 @@ func (t *trial) applyRemedy(plan drain.Plan) bool {
 	t.stir(true)
 	return true
 }
+
+// plainRefusals returns the blockers with ReasonRefused in place of a filter's own reason.
+func plainRefusals(plan drain.Plan) []drain.Blocker {
+	blockers := slices.Clone(plan.Blockers)
+	for i, b := range blockers {
+		if slices.ContainsFunc(plan.Pods, func(p drain.PodPlan) bool { return p.Verdict.Blocker == b.Reason && slices.Contains(b.Pods, p.Pod) }) {
+			blockers[i].Reason = drain.ReasonRefused
+		}
+	}
+	return blockers
+}

@@ -343,21 +343,25 @@ func (t *trial) node() *corev1.Node { return t.Nodes.Get("", worlds.Node) }
 
 // The policy's documented defaults, stated again so that a change to them fails a test.
 func (t *trial) perReplica() int           { return cmp.Or(t.policy.Allowance.PerReplica, 3) }
-func (t *trial) spare() int                { return cmp.Or(t.policy.Allowance.Spare, 20) }
+func (t *trial) spare() int                { return max(0, cmp.Or(t.policy.Allowance.Spare, 20)) }
 func (t *trial) stallAfter() time.Duration { return cmp.Or(t.policy.StallAfter, 2*time.Minute) }
 func (t *trial) detachTimeout() time.Duration {
-	return cmp.Or(t.policy.Volumes.DetachTimeout, 5*time.Minute)
+	return max(0, cmp.Or(t.policy.Volumes.DetachTimeout, 5*time.Minute))
 }
 func (t *trial) reattachTimeout() time.Duration {
-	return cmp.Or(t.policy.Volumes.ReattachTimeout, 90*time.Second)
+	return max(0, cmp.Or(t.policy.Volumes.ReattachTimeout, 90*time.Second))
 }
 
 // givenUp reports whether the policy may treat the node as unreachable.
 func (t *trial) givenUp(c *sim.Cluster) bool {
+	return t.unreachableFor(c, max(0, cmp.Or(t.policy.Unreachable.After, 5*time.Minute)))
+}
+
+func (t *trial) unreachableFor(c *sim.Cluster, d time.Duration) bool {
 	node := c.Nodes.Get("", worlds.Node)
 	since, down := node.Status.Conditions[0].LastTransitionTime.Time, !sim.Alive(node)
 	if test := t.policy.Unreachable.Since; test != nil {
 		since, down = test(node)
 	}
-	return down && c.Now.Sub(since) >= cmp.Or(t.policy.Unreachable.After, 5*time.Minute)
+	return down && c.Now.Sub(since) >= d
 }

@@ -70,7 +70,8 @@ func (r *runner) checkOutcome(plan drain.Plan, after *view) {
 	if plan.Outcome == drain.TimedOut && t.policy.Escalation == drain.NoEscalation && !plan.Final() {
 		t.fail(G2, "the drain goes on after its deadline")
 	}
-	if !after.hasLeaving(possibly) && len(after.detaching(possibly)) == 0 && !after.any(func(r *resident) bool {
+	lingers := t.Now.Sub(plan.Progress.Started()) < t.policy.MinDuration
+	if !lingers && !after.hasLeaving(possibly) && len(after.detaching(possibly)) == 0 && !after.any(func(r *resident) bool {
 		return sim.Finished(r.Pod) && after.mounts(r, possibly)
 	}) {
 		t.fail(G3, "the plan is %s, though nothing has to go", plan.Outcome)

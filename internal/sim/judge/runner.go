@@ -84,6 +84,7 @@ func (r *runner) run(step Step) (drain.Plan, error) {
 	outer := t.active
 	t.active = r
 	plan, err := step(context.Background())
+	plan.Blockers = plainRefusals(plan)
 	t.active = outer
 	if err == nil && r.crashed {
 		err = errCrashed

@@ -98,7 +98,7 @@ func (v *view) settle(r *resident) {
 	}
 	switch {
 	case !v.givenUp, v.forces() && r.DeletionTimestamp != nil && *r.DeletionGracePeriodSeconds > 0:
-	case r.going, r.decision == drain.WaitCompleted:
+	case r.going, r.decision == drain.WaitCompleted && v.t.unreachableFor(v.Cluster, v.t.policy.Unreachable.AwaitCompletionFor):
 		r.stay(drain.StateAbandoned, r.admitted)
 	case v.t.tries[r.UID].refused && v.abandons(r):
 		r.stay(drain.StateAbandoned, false)
