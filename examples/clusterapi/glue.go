@@ -14,6 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/drain/adapter/controllerruntime"
 	"github.com/drainkit/drainkit/drain/preset"
 	"github.com/drainkit/drainkit/examples/clusterapi/adapter"
 	"github.com/drainkit/drainkit/lifecycle"
@@ -22,6 +24,7 @@ import (
 
 type machineReconciler struct {
 	client client.Client          // of the management cluster
+	live   client.Reader          // the same, uncached
 	nodes  *reconciler.Reconciler // of the workload cluster
 }
 
@@ -32,7 +35,7 @@ func (r *machineReconciler) Reconcile(ctx context.Context, m *clusterv1.Machine)
 	}
 	old := m.DeepCopy()
 	switch {
-	case ptr.Deref(cluster.Spec.Paused, false), metav1.HasAnnotation(m.ObjectMeta, clusterv1.PausedAnnotation):
+	case paused(&cluster, m):
 		return reconcile.Result{}, nil
 	case m.DeletionTimestamp == nil:
 		controllerutil.AddFinalizer(m, clusterv1.MachineFinalizer)
@@ -50,7 +53,9 @@ func (r *machineReconciler) Reconcile(ctx context.Context, m *clusterv1.Machine)
 		d.Policy.Cordon.Skip, d.Policy.Drain.Skip, d.Policy.VolumeWait.Skip = true, true, true
 	}
 	d.DeleteInstance = func(ctx context.Context) (bool, error) { return deleteInfrastructure(ctx, r.client, m) }
+	d.Store = controllerruntime.NewStore(r.client, r.live, m, drain.ProgressAnnotation)
 	result, err := r.nodes.StepDeletion(ctx, d)
+	old.ResourceVersion = m.ResourceVersion // The Store may have written.
 
 	// The result holds even after an error.
 	metav1.SetMetaDataAnnotation(&m.ObjectMeta, lifecycle.DeletionAnnotation, result.State)
@@ -62,6 +67,10 @@ func (r *machineReconciler) Reconcile(ctx context.Context, m *clusterv1.Machine)
 		return reconcile.Result{}, err
 	}
 	return reconcile.Result{RequeueAfter: result.RequeueAfter}, nil
+}
+
+func paused(cluster *clusterv1.Cluster, m *clusterv1.Machine) bool {
+	return ptr.Deref(cluster.Spec.Paused, false) || metav1.HasAnnotation(m.ObjectMeta, clusterv1.PausedAnnotation)
 }
 
 // save pins the version that was read, so a stale pass cannot overwrite a newer state.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -32,7 +33,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/drainkit/drainkit/drain"
-	"github.com/drainkit/drainkit/examples/clusterapi/adapter"
+	"github.com/drainkit/drainkit/drain/adapter/controllerruntime"
+	"github.com/drainkit/drainkit/drain/drainer"
 	"github.com/drainkit/drainkit/lifecycle/reconciler"
 )
 
@@ -40,6 +42,7 @@ type options struct {
 	management, workload *rest.Config
 	namespace, cluster   string
 	metricsAddress       string
+	shadow               bool
 	registry             prometheus.Registerer
 }
 
@@ -59,6 +62,7 @@ func parseFlags() (o options, err error) {
 	flag.StringVar(&o.namespace, "namespace", "default", "namespace of the Cluster")
 	flag.StringVar(&o.cluster, "cluster", "", "name of the Cluster whose Machines are handled (required)")
 	flag.StringVar(&o.metricsAddress, "metrics-bind-address", "127.0.0.1:8080", "address of the metrics endpoint, or 0 for none")
+	flag.BoolVar(&o.shadow, "shadow", false, "write nothing, and log a diagnosis of the drains that cluster-api runs itself")
 	workload := flag.String("workload-kubeconfig", "", "kubeconfig of the cluster that has the nodes (required)")
 	flag.Parse()
 	// There is no default: in the wrong cluster every node looks gone, and none is drained.
@@ -93,25 +97,7 @@ func run(ctx context.Context, o options) error {
 	if err != nil {
 		return err
 	}
-	telemetry, err := adapter.Telemetry(clusterv1.GroupVersion.WithKind("Machine"), mgr.GetEventRecorder("drainkit"), o.registry)
-	if err != nil {
-		return err
-	}
-
-	config := rest.CopyConfig(o.workload)
-	config.Wrap(adapter.Transport)
-	workload, err := cluster.New(config)
-	if err != nil {
-		return err
-	}
-	if err := mgr.Add(workload); err != nil {
-		return err
-	}
-	nodes, err := reconciler.New(reconciler.Config{
-		Client:  adapter.New(workload.GetClient(), workload.GetAPIReader()),
-		Cache:   adapter.Cache(workload.GetCache(), drain.KindAttachment),
-		OnEvent: telemetry,
-	})
+	r, err := newReconciler(mgr, o)
 	if err != nil {
 		return err
 	}
@@ -138,9 +124,41 @@ func run(ctx context.Context, o options) error {
 			RateLimiter:        workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](50*time.Millisecond, 10*time.Second),
 			SkipNameValidation: ptr.To(true), // so that a process may call run again
 		}).
-		Complete(reconcile.AsReconciler(mgr.GetClient(), &machineReconciler{client: mgr.GetClient(), nodes: nodes}))
+		Complete(r)
 	if err != nil {
 		return err
 	}
 	return mgr.Start(ctx)
+}
+
+func newReconciler(mgr ctrl.Manager, o options) (reconcile.Reconciler, error) {
+	workload, err := controllerruntime.New(o.workload)
+	if err != nil {
+		return nil, err
+	}
+	cached, err := cluster.New(o.workload)
+	if err != nil {
+		return nil, err
+	}
+	if err := mgr.Add(cached); err != nil {
+		return nil, err
+	}
+	attachments := controllerruntime.Cache(cached.GetCache(), drain.KindAttachment)
+	if o.shadow {
+		return &shadowReconciler{mgr.GetClient(), drainer.Config{Client: workload, Cache: attachments}, map[types.NamespacedName]*machineShadow{}}, nil
+	}
+
+	telemetry, err := controllerruntime.NewTelemetry(mgr.GetEventRecorder("drainkit"), o.registry)
+	if err != nil {
+		return nil, err
+	}
+	nodes, err := reconciler.New(reconciler.Config{
+		Client:  workload,
+		Cache:   attachments,
+		OnEvent: telemetry.Reconciler(mgr.GetLogger(), clusterv1.GroupVersion.WithKind("Machine")),
+	})
+	if err != nil {
+		return nil, err
+	}
+	return reconcile.AsReconciler(mgr.GetClient(), &machineReconciler{client: mgr.GetClient(), live: mgr.GetAPIReader(), nodes: nodes}), nil
 }

@@ -9,7 +9,7 @@ rules:
   verbs: [list, watch]
 - apiGroups: [cluster.x-k8s.io]
   resources: [machines, machines/status]
-  verbs: [patch]
+  verbs: [get, patch]
 - apiGroups: [infrastructure.cluster.x-k8s.io, bootstrap.cluster.x-k8s.io]
   resources: ["*"]
   verbs: [get, delete]

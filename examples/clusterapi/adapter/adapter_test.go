@@ -83,7 +83,7 @@ func TestReadReturnsEveryPageOrNothing(t *testing.T) {
 			w.WriteHeader(http.StatusGone)
 			return
 		}
-		list := corev1.PodList{Items: []corev1.Pod{{ObjectMeta: metav1.ObjectMeta{Name: strconv.Itoa(page)}}}}
+		list := corev1.PodList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PodList"}, Items: []corev1.Pod{{ObjectMeta: metav1.ObjectMeta{Name: strconv.Itoa(page)}}}}
 		if page < 2 {
 			list.Continue = strconv.Itoa(page + 1)
 		}

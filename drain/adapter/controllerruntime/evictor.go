@@ -1,13 +1,10 @@
-package adapter
+package controllerruntime
 
 import (
 	"context"
-	"encoding/json"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/drainkit/drainkit/drain"
 	"github.com/drainkit/drainkit/drain/drainer"
@@ -29,21 +26,6 @@ func (r cacheReader) Node(ctx context.Context, name string) (*corev1.Node, error
 
 func (r cacheReader) PodsOn(ctx context.Context, node string) ([]*corev1.Pod, error) {
 	return readPods(ctx, r, node)
-}
-
-// SetPodCondition implements evictor.Client.
-// It sends the UID, which is immutable, so the patch fails on another pod.
-func (c *Client) SetPodCondition(ctx context.Context, pod *corev1.Pod, condition corev1.PodCondition) error {
-	patch, err := json.Marshal(map[string]any{
-		"metadata": map[string]any{"uid": pod.UID},
-		"status":   map[string]any{"conditions": []corev1.PodCondition{condition}},
-	})
-	if err != nil {
-		return err
-	}
-	return once(ctx, "patch the status of pod "+pod.Namespace+"/"+pod.Name, func(ctx context.Context) error {
-		return c.writer.Status().Patch(ctx, podNamed(pod.Namespace, pod.Name), client.RawPatch(types.StrategicMergePatchType, patch), owner)
-	})
 }
 
 func readNode(ctx context.Context, from drainer.Reader, name string) (*corev1.Node, error) {

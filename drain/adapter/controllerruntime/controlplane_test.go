@@ -1,6 +1,6 @@
 //go:build controlplane
 
-package adapter_test
+package controllerruntime_test
 
 import (
 	"context"
@@ -14,12 +14,14 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/drain/adapter/controllerruntime"
 	"github.com/drainkit/drainkit/drain/drainer"
-	"github.com/drainkit/drainkit/examples/clusterapi/adapter"
 	cp "github.com/drainkit/drainkit/internal/testing/controlplane"
 	"github.com/drainkit/drainkit/taints/evictor"
 )
@@ -30,12 +32,10 @@ func TestMain(m *testing.M) {
 	os.Exit(cp.Main(m, &plane, cp.Options{Without: []string{cp.TaintEviction}}))
 }
 
-func connect(t *testing.T, config *rest.Config) *adapter.Client {
-	config = rest.CopyConfig(config)
-	config.Wrap(adapter.Transport)
-	c, err := client.New(config, client.Options{})
+func connect(t *testing.T, config *rest.Config) *controllerruntime.Client {
+	c, err := controllerruntime.New(config)
 	must(t, err)
-	return adapter.New(c, c)
+	return c
 }
 
 func TestALaggingBudgetDoesNotHoldAStep(t *testing.T) {
@@ -71,7 +71,7 @@ func TestALaggingBudgetDoesNotHoldAStep(t *testing.T) {
 	if err := plain.SubResource("eviction").Create(ctx, &pod, &policyv1.Eviction{}); !errors.Is(err, context.DeadlineExceeded) {
 		t.Errorf("a plain client answered %v", err)
 	}
-	if err := adapter.New(plain, plain).Evict(t.Context(), &policyv1.Eviction{ObjectMeta: pod.ObjectMeta}); !errors.Is(err, adapter.ErrNoTransport) {
+	if err := controllerruntime.FromClient(plain, plain).Evict(t.Context(), &policyv1.Eviction{ObjectMeta: pod.ObjectMeta}); !errors.Is(err, controllerruntime.ErrNoTransport) {
 		t.Errorf("an adapter over a plain client answered %v", err)
 	}
 }
@@ -135,5 +135,66 @@ func TestTheEvictorRemovesAnIntolerantPod(t *testing.T) {
 	marked := slices.ContainsFunc(goes.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.DisruptionTarget })
 	if goes.DeletionTimestamp == nil || !marked || f.GetPod("stays").DeletionTimestamp != nil {
 		t.Errorf("pods: %+v", f.PodsOn(a))
+	}
+}
+
+func TestADrainOnTheHostsTerms(t *testing.T) {
+	f, ctx := plane.Fixture(t), t.Context()
+	a := f.Node("a", cp.NodeOptions{})
+	f.Deployment("web", 1)
+	f.WaitReady("web", 1)
+	host, err := client.New(plane.Config, client.Options{})
+	must(t, err)
+	crd := &unstructured.Unstructured{}
+	must(t, crd.UnmarshalJSON([]byte(`{"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "backups.example.com"},
+		"spec": {"group": "example.com", "scope": "Namespaced", "names": {"kind": "Backup", "plural": "backups"},
+		"versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}}]}}`)))
+	must(t, host.Create(ctx, crd))
+	gvk, backup := schema.GroupVersionKind{Group: "example.com", Version: "v1", Kind: "Backup"}, &unstructured.Unstructured{}
+	backup.SetGroupVersionKind(gvk)
+	backup.SetNamespace(f.Namespace)
+	backup.SetName("web")
+	f.Eventually("the kind is served", func() bool { return host.Create(ctx, backup) == nil })
+	machine := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: f.Namespace, Name: "machine"}}
+	must(t, host.Create(ctx, machine))
+
+	backups := drain.PodFilterFunc(func(pod *corev1.Pod, ctx drain.Context) drain.Verdict {
+		all, _ := ctx.Snapshot.List(drain.Query{Kind: drain.KindOf(gvk), Namespace: pod.Namespace, Labels: "!done"})
+		named, read := ctx.Snapshot.List(drain.Query{Kind: drain.KindOf(gvk), Namespace: pod.Namespace, Name: "web"})
+		if !read || len(all) != len(named) {
+			return drain.Verdict{Decision: drain.Refuse}
+		} else if len(named) > 0 {
+			return drain.Verdict{Decision: drain.Refuse, Blocker: "BackupRunning"}
+		}
+		return drain.Verdict{}
+	})
+	c := connect(t, plane.Config)
+	d, err := drainer.New(drainer.Config{Client: c, NodeConditions: true, Store: controllerruntime.NewStore(host, host, machine, "example.com/drain"),
+		Policy: drain.Policy{Cordon: drain.Cordon{FieldManager: "host"}}.With(backups)})
+	must(t, err)
+	has := func(kind corev1.NodeConditionType) bool {
+		return slices.ContainsFunc(a.Get().Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == kind && c.Status == corev1.ConditionTrue })
+	}
+	plan, err := d.Step(ctx, a.Name)
+	if err != nil || len(plan.Blockers) != 1 || plan.Blockers[0].Reason != "BackupRunning" || !has(drainer.ConditionDrainInProgress) {
+		t.Fatalf("%v; %s", err, plan.Message())
+	}
+	must(t, host.Delete(ctx, backup))
+	f.Eventually("the node is drained", func() bool {
+		plan, err = d.Step(ctx, a.Name)
+		must(t, err)
+		return plan.Outcome == drain.Drained
+	})
+	node := a.Get()
+	ours := slices.ContainsFunc(node.ManagedFields, func(e metav1.ManagedFieldsEntry) bool { return e.Manager == drain.FieldManager })
+	if _, annotated := node.Annotations[drain.ProgressAnnotation]; ours || annotated || machine.Annotations["example.com/drain"] == "" ||
+		!has(drainer.ConditionDrained) || has(drainer.ConditionDrainInProgress) || !has(corev1.NodeReady) {
+		t.Errorf("node: %+v", node)
+	}
+	if node, err = d.Abort(ctx, a.Name); err != nil || node.Spec.Unschedulable || has(drainer.ConditionDrained) {
+		t.Errorf("after Abort: %v; %+v", err, node)
+	}
+	if lease, err := c.NodeLease(ctx, "absent"); lease != nil || err != nil {
+		t.Errorf("lease %v, error %v", lease, err)
 	}
 }

@@ -1,0 +1,140 @@
+package kubectl
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/drain/drainer"
+)
+
+// client reports each removal, and shows the drainer a node that is always there
+// and always cordoned: kubectl's drain neither reads nor writes the node.
+type client struct {
+	drainer.Client
+	drainer.Watcher
+	run *run
+	// open is set if the node was last seen without a cordon, and hidden once it may not be read.
+	open, hidden atomic.Bool
+}
+
+func (c *client) isOwnNode(q drain.Query) bool {
+	return q.Kind == drain.KindNode && q.Name == c.run.node
+}
+
+// closed also drops the signs by which a drain would start anew.
+func (c *client) closed(obj runtime.Object) runtime.Object {
+	node, isNode := obj.(*corev1.Node)
+	if !isNode || node.Name != c.run.node {
+		return obj
+	}
+	c.open.Store(!node.Spec.Unschedulable)
+	node = node.DeepCopy()
+	node.UID, node.ManagedFields, node.Spec.Unschedulable = "", nil, true
+	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeUnschedulable })
+	return node
+}
+
+func (c *client) Read(ctx context.Context, q drain.Query) (objects []runtime.Object, err error) {
+	if !c.isOwnNode(q) {
+		return c.Client.Read(ctx, q)
+	}
+	if !c.hidden.Load() {
+		objects, err = c.Client.Read(ctx, q)
+		c.hidden.Store(apierrors.IsForbidden(err))
+	}
+	switch {
+	case len(objects) > 0:
+		return []runtime.Object{c.closed(objects[0])}, nil
+	case err != nil && !c.hidden.Load():
+		return nil, err
+	}
+	return []runtime.Object{&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: q.Name}, Spec: corev1.NodeSpec{Unschedulable: true}}}, nil
+}
+
+func (c *client) ReadVersioned(ctx context.Context, q drain.Query) ([]runtime.Object, string, error) {
+	objects, version, err := c.Watcher.ReadVersioned(ctx, q)
+	for i := 0; c.isOwnNode(q) && i < len(objects); i++ {
+		objects[i] = c.closed(objects[i])
+	}
+	return objects, version, err
+}
+
+func (c *client) Watch(ctx context.Context, q drain.Query, version string) (watch.Interface, error) {
+	w, err := c.Watcher.Watch(ctx, q, version)
+	if err != nil || !c.isOwnNode(q) {
+		return w, err
+	}
+	// Unlike watch.Filter, this leaves no goroutine behind with an event that nobody takes.
+	events := make(chan watch.Event)
+	proxy := watch.NewProxyWatcher(events)
+	go func() {
+		defer close(events)
+		defer w.Stop()
+		for {
+			select {
+			case e, open := <-w.ResultChan():
+				if !open {
+					return
+				}
+				select {
+				case events <- watch.Event{Type: e.Type, Object: c.closed(e.Object)}:
+				case <-proxy.StopChan():
+				}
+			case <-proxy.StopChan():
+				return
+			}
+		}
+	}()
+	return proxy, nil
+}
+
+func (c *client) PatchNode(context.Context, *corev1.Node, *corev1.Node) (*corev1.Node, error) {
+	return nil, errors.New("RunNodeDrain does not write to the node")
+}
+
+func refOf(namespace, name string, opts *metav1.DeleteOptions) drain.Ref {
+	ref := drain.Ref{Kind: drain.KindPod, Namespace: namespace, Name: name}
+	if opts.Preconditions != nil {
+		ref.UID = *opts.Preconditions.UID
+	}
+	return ref
+}
+
+func (c *client) Evict(ctx context.Context, e *policyv1.Eviction) error {
+	return c.run.attempt(refOf(e.Namespace, e.Name, e.DeleteOptions), func() error { return c.Client.Evict(ctx, e) })
+}
+
+func (c *client) DeletePod(ctx context.Context, namespace, name string, opts metav1.DeleteOptions) error {
+	return c.run.attempt(refOf(namespace, name, &opts), func() error { return c.Client.DeletePod(ctx, namespace, name, opts) })
+}
+
+// remove returns only an error at which kubectl would give up.
+func (c *client) remove(ctx context.Context, pod *corev1.Pod) error {
+	opts := metav1.DeleteOptions{GracePeriodSeconds: c.run.grace(), Preconditions: metav1.NewUIDPreconditions(string(pod.UID))}
+	if c.run.DisableEviction {
+		_ = c.DeletePod(ctx, pod.Namespace, pod.Name, opts)
+	} else {
+		_ = c.Evict(ctx, &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, DeleteOptions: &opts})
+	}
+	return c.run.failure(drain.RefTo(pod))
+}
+
+// memory is the Store of a drain that lasts for one call.
+type memory struct{ data []byte }
+
+func (m *memory) Load(context.Context, *corev1.Node) ([]byte, error) { return m.data, nil }
+
+func (m *memory) Save(_ context.Context, _ *corev1.Node, _, data []byte) error {
+	m.data = data
+	return nil
+}

@@ -1,0 +1,230 @@
+package kubectl
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	utilerrors "k8s.io/apimachinery/pkg/util/errors"
+	cmdutil "k8s.io/kubectl/pkg/cmd/util"
+	kdrain "k8s.io/kubectl/pkg/drain"
+
+	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/drain/drainer"
+)
+
+// Error is that of a drain that did not finish.
+type Error struct {
+	// Err says why it ended. After Helper.Timeout it wraps drainer.ErrTimedOut.
+	Err error
+	// Plan is the last one, with its blockers.
+	Plan drain.Plan
+}
+
+func (e *Error) Error() string { return e.Err.Error() + ". " + e.Plan.Message() }
+
+func (e *Error) Unwrap() error { return e.Err }
+
+// RunCordonOrUncordon is kubectl's, except that it honours Helper.DryRunStrategy.
+func RunCordonOrUncordon(helper *Helper, node *corev1.Node, desired bool) error {
+	switch {
+	case helper == nil || node == nil:
+		return errors.New("RunCordonOrUncordon needs a Helper and a node")
+	case helper.DryRunStrategy == cmdutil.DryRunNone || helper.Ctx == nil || helper.Client == nil:
+		return kdrain.RunCordonOrUncordon(helper, node, desired)
+	}
+	cordon := kdrain.NewCordonHelper(node.DeepCopy())
+	if helper.DryRunStrategy == cmdutil.DryRunClient || !cordon.UpdateIfRequired(desired) {
+		return nil
+	}
+	return errors.Join(cordon.PatchOrReplaceWithContext(helper.Ctx, helper.Client, true))
+}
+
+// RunNodeDrain drains a node, which the caller has cordoned. Like kubectl's, it
+// never writes to the node. Once a plan has been made, its error is an [*Error].
+func RunNodeDrain(helper *Helper, nodeName string) error {
+	if helper == nil || helper.Client == nil || nodeName == "" {
+		return errors.New("RunNodeDrain needs a Helper with a Client, and a node's name")
+	}
+	r := newRun(*helper, nodeName)
+	list, refusals := r.GetPodsForDeletion(nodeName)
+	if list == nil {
+		return utilerrors.NewAggregate(refusals)
+	}
+	if len(refusals) == 0 && len(list.Pods()) > 0 && !r.DisableEviction {
+		version, err := kdrain.CheckEvictionSupport(r.Client)
+		if err != nil {
+			return err
+		}
+		r.DisableEviction = version.Empty()
+	}
+	policy, err := r.policy(list.Pods())
+	if err != nil {
+		return err
+	}
+	d, err := drainer.New(drainer.Config{Client: r.client, Store: &memory{}, Policy: policy, OnEvent: r.onEvent})
+	if err != nil {
+		return err
+	}
+	if len(refusals) > 0 {
+		plan, _ := d.Plan(r.Ctx, nodeName) // It only adds to the refusals.
+		return withPlan(utilerrors.NewAggregate(refusals), plan)
+	}
+	if warnings := list.Warnings(); warnings != "" {
+		r.warn(warnings)
+	}
+	if r.DryRunStrategy != cmdutil.DryRunNone {
+		return r.dryRun(d)
+	}
+	return r.drain(d, list.Pods())
+}
+
+func withPlan(err error, plan drain.Plan) error {
+	if err == nil || plan.Outcome == "" {
+		return err
+	}
+	return &Error{err, plan}
+}
+
+// run is one call of RunNodeDrain, with its own copy of the Helper.
+type run struct {
+	Helper
+	node   string
+	client *client
+	report
+	// end stops the drain with a cause.
+	end context.CancelCauseFunc
+}
+
+func newRun(helper Helper, node string) *run {
+	if helper.Ctx == nil {
+		helper.Ctx = context.Background()
+	}
+	for _, w := range []*io.Writer{&helper.Out, &helper.ErrOut} {
+		if *w == nil {
+			*w = io.Discard
+		}
+	}
+	if len(helper.AdditionalFilters) > 0 {
+		helper.AdditionalFilters = []PodFilter{askOnce(helper.AdditionalFilters)}
+	}
+	r := &run{Helper: helper, node: node}
+	r.report = newReport(&r.Helper)
+	r.client = &client{Client: drainer.NewClient(helper.Client), Watcher: drainer.NewWatcher(helper.Client), run: r}
+	return r
+}
+
+// errOnlyVolumes ends a drain that kubectl would call finished.
+var errOnlyVolumes = errors.New("only volumes are left")
+
+func (r *run) drain(d *drainer.Drainer, pods []corev1.Pod) error {
+	ctx, end := context.WithCancelCause(r.Ctx)
+	defer end(nil)
+	r.end = end
+	if err := r.hasten(ctx, pods); err != nil {
+		return err
+	}
+	plan, err := d.Run(ctx, r.node)
+	if errors.Is(err, context.Canceled) {
+		err = cmp.Or(context.Cause(ctx), err)
+	}
+	timedOut := errors.Is(err, drainer.ErrTimedOut)
+	switch {
+	case err == nil:
+		if slices.ContainsFunc(plan.Pods, func(p drain.PodPlan) bool { return p.State == drain.StateLeft }) || len(plan.Volumes) > 0 {
+			r.warn(plan.Message())
+		}
+		return nil
+	case errors.Is(err, errOnlyVolumes), timedOut && len(plan.Volumes) > 0 && podsAreGone(plan):
+		r.warn("not waiting for volumes: " + plan.Message())
+		return nil
+	case timedOut:
+		// Callers look for kubectl's phrase.
+		err = fmt.Errorf("%w: global timeout reached: %v", err, r.Timeout)
+	}
+	r.fail(err)
+	return withPlan(err, plan)
+}
+
+// hasten gives the Helper's shorter grace to pods that are terminating already,
+// which a plan would only wait for.
+func (r *run) hasten(ctx context.Context, pods []corev1.Pod) error {
+	for i := range pods {
+		pod := &pods[i]
+		if grace := pod.DeletionGracePeriodSeconds; grace != nil && r.GracePeriodSeconds >= 0 && int64(r.GracePeriodSeconds) < *grace {
+			r.see(pod)
+			if err := r.client.remove(ctx, pod); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func podsAreGone(plan drain.Plan) bool {
+	return !slices.ContainsFunc(plan.Pods, func(p drain.PodPlan) bool { return !p.State.Stays() })
+}
+
+func (r *run) onEvent(e drainer.Event) {
+	if e.Kind != drainer.Planned || r.end == nil {
+		return
+	}
+	r.planned(*e.Plan)
+	if err := r.reasonToEnd(*e.Plan); err != nil {
+		r.end(err)
+	}
+}
+
+// reasonToEnd keeps a drain with no timeout from outwaiting kubectl's, which
+// retries nothing but a full budget and a terminating namespace.
+func (r *run) reasonToEnd(plan drain.Plan) error {
+	if !plan.Final() && podsAreGone(plan) && mayAwaitAStayingVolume(plan) {
+		return errOnlyVolumes
+	}
+	if plan.Outcome != drain.Blocked {
+		return nil
+	}
+	var errs []error
+	for _, b := range plan.Blockers {
+		if b.Reason == drain.ReasonRefused || b.Reason == drain.ReasonDependencyCycle {
+			return drainer.ErrBlocked
+		}
+		for _, pod := range b.Pods {
+			if err := r.failure(pod); err != nil {
+				errs = append(errs, err)
+			}
+		}
+	}
+	return utilerrors.NewAggregate(errs)
+}
+
+// mayAwaitAStayingVolume reports whether the volume of a pod that stays cannot
+// be told from one that must detach.
+func mayAwaitAStayingVolume(plan drain.Plan) bool {
+	return slices.ContainsFunc(plan.Unread, func(q drain.Query) bool { return q.Kind == drain.KindClaim || q.Kind == drain.KindVolume }) &&
+		slices.ContainsFunc(plan.Pods, func(p drain.PodPlan) bool {
+			return slices.ContainsFunc(p.Object.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil })
+		})
+}
+
+func (r *run) dryRun(d *drainer.Drainer) error {
+	if r.DryRunStrategy == cmdutil.DryRunServer {
+		plan, err := d.DryRun(r.Ctx, r.node)
+		errs := []error{err}
+		for _, pod := range plan.Pods {
+			errs = append(errs, r.refusal(pod.Pod))
+		}
+		return withPlan(utilerrors.NewAggregate(errs), plan)
+	}
+	plan, err := d.Plan(r.Ctx, r.node)
+	for _, pod := range plan.Pods {
+		if !pod.State.Stays() {
+			r.printf(r.Out, "evicting pod %s/%s (dry run)\n", pod.Pod.Namespace, pod.Pod.Name)
+		}
+	}
+	return err
+}

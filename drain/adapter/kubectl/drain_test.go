@@ -1,0 +1,186 @@
+package kubectl_test
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes/fake"
+	clienttesting "k8s.io/client-go/testing"
+	cmdutil "k8s.io/kubectl/pkg/cmd/util"
+	kdrain "k8s.io/kubectl/pkg/drain"
+	"k8s.io/utils/ptr"
+
+	"github.com/drainkit/drainkit/drain/adapter/kubectl"
+	"github.com/drainkit/drainkit/drain/drainer"
+)
+
+// pod makes a pod of the sort that its name tells.
+func pod(name string) *corev1.Pod {
+	p := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: name, UID: types.UID(name), Labels: map[string]string{"app": name},
+			OwnerReferences: []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: name, Controller: ptr.To(true)}}},
+		Spec: corev1.PodSpec{NodeName: "a"}, Status: corev1.PodStatus{Phase: corev1.PodRunning},
+	}
+	switch name {
+	case "agent":
+		p.OwnerReferences[0].Kind = "DaemonSet"
+	case "bare":
+		p.OwnerReferences = nil
+	case "cache":
+		p.Spec.Volumes = []corev1.Volume{{Name: "v", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
+	case "done":
+		p.Status.Phase = corev1.PodSucceeded
+	case "stuck":
+		p.DeletionTimestamp, p.DeletionGracePeriodSeconds = ptr.To(metav1.NewTime(time.Now().Add(-time.Hour))), ptr.To[int64](30)
+	}
+	return p
+}
+
+// story is all that a caller and the server see of a drain.
+type story struct {
+	mu    sync.Mutex
+	lines []string
+}
+
+func (s *story) add(format string, args ...any) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lines = append(s.lines, strings.TrimSpace(fmt.Sprintf(format, args...)))
+}
+
+func (s *story) Write(p []byte) (int, error) {
+	s.add("%s", p)
+	return len(p), nil
+}
+
+// tell drains a node in virtual time. The pod "full" is always refused, as is "denied".
+func tell(t *testing.T, run func(*kubectl.Helper, string) error, helper kubectl.Helper, pods ...string) (lines []string, err error) {
+	synctest.Test(t, func(t *testing.T) {
+		var s story
+		objects := []runtime.Object{&appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "agent"}}}
+		for _, name := range pods {
+			objects = append(objects, pod(name))
+		}
+		cluster := fake.NewClientset(objects...)
+		cluster.Resources = []*metav1.APIResourceList{{GroupVersion: "v1", APIResources: []metav1.APIResource{{Name: "pods/eviction", Kind: "Eviction", Group: "policy", Version: "v1"}}}}
+		remove := func(verb, name string, opts *metav1.DeleteOptions) (bool, runtime.Object, error) {
+			s.add("%s %s grace %d %v", verb, name, ptr.Deref(opts.GracePeriodSeconds, -1), opts.DryRun)
+			switch {
+			case name == "full":
+				return true, nil, apierrors.NewTooManyRequests("no room", 0)
+			case name == "denied":
+				return true, nil, apierrors.NewBadRequest("a webhook says no")
+			case opts.DryRun != nil:
+				return true, nil, nil
+			}
+			return true, nil, cluster.Tracker().Delete(corev1.SchemeGroupVersion.WithResource("pods"), "ns", name)
+		}
+		cluster.PrependReactor("create", "pods", func(a clienttesting.Action) (bool, runtime.Object, error) {
+			e := a.(clienttesting.CreateAction).GetObject().(*policyv1.Eviction)
+			return remove("evict", e.Name, e.DeleteOptions)
+		})
+		cluster.PrependReactor("delete", "pods", func(a clienttesting.Action) (bool, runtime.Object, error) {
+			return remove("delete", a.(clienttesting.DeleteAction).GetName(), ptr.To(a.(clienttesting.DeleteAction).GetDeleteOptions()))
+		})
+		helper.Ctx, helper.Client, helper.Out, helper.ErrOut = t.Context(), cluster, &s, &s
+		helper.OnPodDeletionOrEvictionStarted = func(p *corev1.Pod, evicts bool) { s.add("started %s %v", p.Name, evicts) }
+		helper.OnPodDeletedOrEvicted = func(p *corev1.Pod, evicts bool) { s.add("gone %s %v", p.Name, evicts) } //nolint:staticcheck // Callers still set it.
+		if helper.Force {
+			helper.OnPodDeletionOrEvictionFinished = func(p *corev1.Pod, evicts bool, err error) { s.add("finished %s %v %v", p.Name, evicts, err) }
+		}
+		for i, filter := range slices.Clone(helper.AdditionalFilters) {
+			helper.AdditionalFilters = slices.Clone(helper.AdditionalFilters)
+			helper.AdditionalFilters[i] = func(p corev1.Pod) kubectl.PodDeleteStatus {
+				s.add("filter %d %s", i, p.Name)
+				return filter(p)
+			}
+		}
+		err = run(&helper, "a")
+		lines = slices.Sorted(slices.Values(s.lines))
+	})
+	return lines, err
+}
+
+func on(name string, status kubectl.PodDeleteStatus) kubectl.PodFilter {
+	return func(p corev1.Pod) kubectl.PodDeleteStatus {
+		if p.Name == name {
+			return status
+		}
+		return kubectl.MakePodDeleteStatusOkay()
+	}
+}
+
+func TestACallerSeesWhatKubectlShows(t *testing.T) {
+	for name, c := range map[string]struct {
+		helper kubectl.Helper
+		pods   string
+	}{
+		"no pod":              {kubectl.Helper{}, ""},
+		"own grace":           {kubectl.Helper{GracePeriodSeconds: -1}, "web done"},
+		"deletes":             {kubectl.Helper{DisableEviction: true, GracePeriodSeconds: 7}, "web db"},
+		"refuses a DaemonSet": {kubectl.Helper{}, "web agent"},
+		"ignores a DaemonSet": {kubectl.Helper{IgnoreAllDaemonSets: true}, "web agent"},
+		"refuses a bare pod":  {kubectl.Helper{}, "web bare"},
+		"refuses data":        {kubectl.Helper{Force: true}, "cache"},
+		"forces":              {kubectl.Helper{Force: true, DeleteEmptyDirData: true}, "web bare cache"},
+		"selects":             {kubectl.Helper{PodSelector: "app=web"}, "web bare"},
+		"a bad selector":      {kubectl.Helper{PodSelector: "a b c"}, "web"},
+		"skips a stuck pod":   {kubectl.Helper{SkipWaitForDeleteTimeoutSeconds: 60}, "web stuck"},
+		"hastens a stuck pod": {kubectl.Helper{GracePeriodSeconds: 0}, "stuck"},
+		"asks the server":     {kubectl.Helper{DryRunStrategy: cmdutil.DryRunServer}, "web db"},
+		"a filter refuses":    {kubectl.Helper{AdditionalFilters: []kubectl.PodFilter{on("db", kubectl.MakePodDeleteStatusWithError("databases"))}}, "web db"},
+		"filters skip and warn": {kubectl.Helper{AdditionalFilters: []kubectl.PodFilter{
+			on("done", kubectl.MakePodDeleteStatusSkip()), on("db", kubectl.MakePodDeleteStatusWithWarning(true, "mind"))}}, "web db done"},
+	} {
+		want, theirs := tell(t, kdrain.RunNodeDrain, c.helper, strings.Fields(c.pods)...)
+		got, ours := tell(t, kubectl.RunNodeDrain, c.helper, strings.Fields(c.pods)...)
+		if !slices.Equal(got, want) || !strings.HasPrefix(fmt.Sprint(ours), fmt.Sprint(theirs)) {
+			t.Errorf("%s:\nours:    %q, %v\nkubectl: %q, %v", name, got, ours, want, theirs)
+		}
+	}
+}
+
+func TestAnErrorCarriesTheBlockers(t *testing.T) {
+	for name, c := range map[string]struct {
+		helper kubectl.Helper
+		want   string
+	}{
+		"full":   {kubectl.Helper{Timeout: 100 * time.Second, EvictErrorRetryDelay: 40 * time.Second}, "global timeout reached: 1m40s"},
+		"denied": {kubectl.Helper{}, "a webhook says no"},
+	} {
+		lines, err := tell(t, kubectl.RunNodeDrain, c.helper, "web", name)
+		var unfinished *kubectl.Error
+		if !errors.As(err, &unfinished) || len(unfinished.Plan.Blockers) != 1 || !strings.Contains(err.Error(), c.want) ||
+			errors.Is(err, drainer.ErrTimedOut) != (c.helper.Timeout > 0) || !slices.Contains(lines, "gone web true") {
+			t.Errorf("%s: %v; %q", name, err, lines)
+		}
+		if tries := strings.Count(strings.Join(lines, "\n"), "evict full"); name == "full" && tries != 3 {
+			t.Errorf("%d tries in 100 s, at one in 40 s", tries)
+		}
+	}
+}
+
+func TestAClientDryRunSendsNothing(t *testing.T) {
+	helper := kubectl.Helper{DryRunStrategy: cmdutil.DryRunClient}
+	if lines, err := tell(t, kubectl.RunNodeDrain, helper, "web"); err != nil || !slices.Equal(lines, []string{"evicting pod ns/web (dry run)"}) {
+		t.Errorf("%q, %v", lines, err)
+	}
+	cluster := fake.NewClientset()
+	helper.Ctx, helper.Client = t.Context(), cluster
+	if err := kubectl.RunCordonOrUncordon(&helper, &corev1.Node{}, true); err != nil || len(cluster.Actions()) > 0 {
+		t.Errorf("%v, %v", cluster.Actions(), err)
+	}
+}

@@ -1,0 +1,165 @@
+package kubectl
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
+	cmdutil "k8s.io/kubectl/pkg/cmd/util"
+
+	"github.com/drainkit/drainkit/drain"
+)
+
+// report serves the Helper's writers and callbacks, one call at a time. Its
+// lines are kubectl's, as callers parse them.
+type report struct {
+	helper *Helper
+
+	mu   sync.Mutex
+	pods map[drain.Ref]*fate
+	// told holds the blockers that were printed.
+	told sets.Set[string]
+}
+
+type fate struct {
+	pod *corev1.Pod
+	// going is set from when the pod is asked to go until the caller is told of its end.
+	going bool
+	// refusal is the server's last answer, which came at refused.
+	refusal error
+	refused time.Time
+}
+
+func newReport(helper *Helper) report {
+	return report{helper: helper, pods: map[drain.Ref]*fate{}, told: sets.New[string]()}
+}
+
+func (r *report) printf(w io.Writer, format string, args ...any) {
+	_, _ = fmt.Fprintf(w, format, args...)
+}
+
+func (r *report) warn(text string) { r.printf(r.helper.ErrOut, "WARNING: %s\n", text) }
+
+// see notes a pod before anything can be sent for it.
+func (r *report) see(pod *corev1.Pod) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if ref := drain.RefTo(pod); r.pods[ref] == nil {
+		r.pods[ref] = &fate{pod: pod}
+	}
+}
+
+// attempt sends a removal, unless the last one was refused less than
+// EvictErrorRetryDelay ago. That answer then stands.
+func (r *report) attempt(pod drain.Ref, send func() error) error {
+	r.mu.Lock()
+	f := r.pods[pod]
+	if err := f.refusal; err != nil && time.Since(f.refused) < r.helper.EvictErrorRetryDelay {
+		r.mu.Unlock()
+		return err
+	}
+	r.start(f)
+	r.mu.Unlock()
+
+	err := send()
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	// Both mean that this pod is gone, as its UID is pinned.
+	if f.refusal, f.refused = err, time.Now(); apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+		f.refusal = nil
+	}
+	if retried(err) && r.helper.DryRunStrategy == cmdutil.DryRunNone {
+		r.printf(r.helper.ErrOut, "error when evicting pods/%q -n %q (will retry after %v): %v\n", pod.Name, pod.Namespace, r.helper.EvictErrorRetryDelay, err)
+	}
+	return err
+}
+
+// retried reports whether kubectl tries again after an error.
+func retried(err error) bool {
+	return apierrors.IsTooManyRequests(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)
+}
+
+func (r *report) start(f *fate) {
+	h, suffix := r.helper, " (server dry run)"
+	if h.DryRunStrategy == cmdutil.DryRunNone {
+		f.going, suffix = true, ""
+		if h.OnPodDeletionOrEvictionStarted != nil {
+			h.OnPodDeletionOrEvictionStarted(f.pod.DeepCopy(), !h.DisableEviction)
+		}
+	}
+	if !h.DisableEviction {
+		r.printf(h.Out, "evicting pod %s/%s%s\n", f.pod.Namespace, f.pod.Name, suffix)
+	}
+}
+
+func (r *report) finish(f *fate, err error) {
+	f.going = false
+	if h := r.helper; h.OnPodDeletionOrEvictionFinished != nil {
+		h.OnPodDeletionOrEvictionFinished(f.pod.DeepCopy(), !h.DisableEviction, err)
+	} else if gone := h.OnPodDeletedOrEvicted; gone != nil && err == nil { //nolint:staticcheck // Callers still set it.
+		gone(f.pod.DeepCopy(), !h.DisableEviction)
+	}
+}
+
+func (r *report) planned(plan drain.Plan) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	present := sets.New[drain.Ref]()
+	for _, pod := range plan.Pods {
+		present.Insert(pod.Pod)
+		switch f := r.pods[pod.Pod]; {
+		case !f.going && !pod.State.Stays() && pod.Verdict.Decision == drain.Evict && pod.Object.DeletionTimestamp != nil:
+			r.start(f)
+		case f.going && pod.Verdict.Rule == drain.RuleLongTerminating:
+			f.going = false
+			r.printf(r.helper.Out, "pod %q has DeletionTimestamp older than %v seconds, skipping\n", pod.Pod.Name, r.helper.SkipWaitForDeleteTimeoutSeconds)
+		}
+	}
+	r.finishAllBut(present, nil)
+	for _, b := range plan.Blockers {
+		if text := b.String() + ". " + b.Remedy; !r.told.Has(text) {
+			r.told.Insert(text)
+			r.warn(text)
+		}
+	}
+}
+
+// fail ends the pods that were asked to go and have not.
+func (r *report) fail(err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.finishAllBut(nil, err)
+}
+
+func (r *report) finishAllBut(present sets.Set[drain.Ref], err error) {
+	for _, ref := range slices.SortedFunc(maps.Keys(r.pods), drain.Ref.Compare) {
+		if f := r.pods[ref]; f.going && !present.Has(ref) {
+			r.finish(f, err)
+		}
+	}
+}
+
+// refusal returns the server's last answer for a pod, if that was an error.
+func (r *report) refusal(pod drain.Ref) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if f := r.pods[pod]; f != nil && f.refusal != nil {
+		return fmt.Errorf("error when evicting pods/%q -n %q: %w", pod.Name, pod.Namespace, f.refusal)
+	}
+	return nil
+}
+
+// failure is a refusal at which kubectl gives up.
+func (r *report) failure(pod drain.Ref) error {
+	if err := r.refusal(pod); !retried(err) {
+		return err
+	}
+	return nil
+}
