@@ -59,6 +59,10 @@ func MCM(o MCMOptions) drain.Policy {
 		// Only escalation hastens a pod that is terminating already.
 		policy.Timeout = drain.Immediately
 	}
+	if policy.Timeout == drain.Immediately {
+		// Hosts add to it, to bound a phase.
+		policy.Timeout = 1
+	}
 	return policy
 }
 

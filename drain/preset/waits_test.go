@@ -22,6 +22,14 @@ func TestAnAwaitedPodOutlastsASilenceOfItsNode(t *testing.T) {
 	}
 }
 
+func TestAHostCanAddToMCMsTimeout(t *testing.T) {
+	for _, o := range []preset.MCMOptions{{MachineLabels: map[string]string{"force-deletion": "true"}}, {DrainTimeout: drain.Immediately}} {
+		if timeout := preset.MCM(o).Timeout; timeout <= 0 || timeout > time.Millisecond {
+			t.Errorf("%+v: %v", o, timeout)
+		}
+	}
+}
+
 func TestKarpenterGivesTheSchedulerFiveSeconds(t *testing.T) {
 	policy := preset.Karpenter(preset.KarpenterOptions{})
 	first := plan(t, policy, node(), pod("stays", tolerant))
