@@ -112,6 +112,10 @@ func (w *world) finish(nodes []*node, start mark) {
 		}
 		w.setState(n, n.after)
 		if n.successor != nil {
+			// Until it comes, topology spread has one domain less to fill.
+			if w.pick(2) == 1 {
+				w.retry(start.waiting)
+			}
 			w.setState(n.successor, open)
 		}
 		if w.pick(2) == 1 {

@@ -221,6 +221,20 @@ func TestLaterWavesDependOnWhatBecomesOfTheNodes(t *testing.T) {
 	wantFindings(t, f.check(t, afterwards(preflight.NodesReplaced, "a b")), "ReplacementUnschedulable db [b] 1")
 }
 
+// While a is gone and its successor has not come, a's web pod may join another.
+// Draining in the order of the names can then get stuck.
+func TestPodsArePlacedBetweenANodeAndItsSuccessor(t *testing.T) {
+	f := newFleet("a b c d")
+	for name, cpus := range map[string]string{"a": "3", "b": "4", "c": "2", "d": "2"} {
+		f.node(name).Status.Allocatable = resources(cpus, "1Gi")
+	}
+	f.app("api", "b d", cpu("1500m"))
+	f.app("batch", "a b", cpu("1500m"))
+	f.app("web", "a b c d", cpu("500m"), spreads("web", host))
+	f.budget("web", 1, 1)
+	wantWaves(t, f.check(t, afterwards(preflight.NodesReplaced, "a b c")), "a | c | b")
+}
+
 func TestLaterWavesSeeWhereThePodsWent(t *testing.T) {
 	f := newFleet("a b")
 	f.app("web", "a b")

@@ -83,6 +83,11 @@ func (c *liveCluster) judge() (verdict string, onlyByRehearsal bool) {
 		if !c.drains(wave.Nodes) {
 			pods, _ = c.settle()
 			c.t.Errorf("wave %v got stuck: %s\n%s", wave.Nodes, layout(pods), story)
+			for _, p := range pods {
+				if p.Spec.NodeName == "" {
+					c.t.Log(p.Name, podinfo.Condition(&p, corev1.PodScheduled).Message)
+				}
+			}
 			return falseDrain, false
 		}
 	}
