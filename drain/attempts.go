@@ -38,8 +38,29 @@ const (
 	// will delete the pod.
 	answerNamespace answer = "namespace"
 	answerDenied    answer = "denied"
-	answerFailed    answer = "failed"
+	// answerDeferred is an admission webhook's 429.
+	answerDeferred answer = "deferred"
+	answerFailed   answer = "failed"
 )
+
+// denier is the part of the server that denied a request, if its answer tells.
+type denier string
+
+const (
+	byAuthorizer denier = "authorizer"
+	byAdmission  denier = "admission"
+)
+
+// denierOf has only the wording to go by.
+func denierOf(message string) denier {
+	switch {
+	case strings.Contains(message, "admission webhook ") && strings.Contains(message, " denied the request"), strings.Contains(message, "ValidatingAdmissionPolicy "):
+		return byAdmission
+	case strings.Contains(message, " cannot ") && strings.Contains(message, ` resource "`):
+		return byAuthorizer
+	}
+	return ""
+}
 
 // attempt is the last try at one pod.
 type attempt struct {
@@ -48,6 +69,7 @@ type attempt struct {
 	// Failures counts refusals in a row that the plan did not expect.
 	Failures int    `json:"failures,omitempty"`
 	Text     string `json:"text,omitempty"`
+	By       denier `json:"by,omitempty"`
 	// RetryAfter is the seconds that an overloaded server asked for.
 	RetryAfter uint8 `json:"retryAfter,omitempty"`
 }
@@ -64,10 +86,13 @@ func (p Progress) Record(action Action, err error, now time.Time) Progress {
 		delete(p.s.Attempts, k)
 		return p
 	}
-	if a.Answer == answerBudget && action.Budget != "" {
+	switch {
+	case a.Answer == answerDenied:
+		a.By = denierOf(err.Error())
+	case a.Answer == answerBudget && action.Budget != "" && !apierrors.IsForbidden(err):
 		a.Text = ""
 	}
-	if seconds, ok := apierrors.SuggestsClientDelay(err); ok && a.Answer == answerFailed {
+	if seconds, ok := apierrors.SuggestsClientDelay(err); ok && (a.Answer == answerFailed || a.Answer == answerDeferred) {
 		a.RetryAfter = uint8(min(max(0, seconds), int(probeEvery/time.Second)))
 	}
 	if expected := action.Probe && (a.Answer == answerBudget || a.Answer == answerOverlap); !expected && a.Answer != answerAccepted {
@@ -116,6 +141,11 @@ func answerOf(err error, pod Ref) (answer, string) {
 	case status.Code == http.StatusInternalServerError && strings.Contains(status.Message, "more than one PodDisruptionBudget"):
 		// This answer has no reason or cause, only its wording.
 		return answerOverlap, ""
+	case status.Code == http.StatusTooManyRequests && denierOf(status.Message) == byAdmission:
+		return answerDeferred, text
+	case apierrors.IsForbidden(err) && d != nil && d.Kind == "poddisruptionbudget":
+		// Its status is out of bounds, as with too many disruptedPods.
+		return answerBudget, text
 	case apierrors.IsForbidden(err), apierrors.IsBadRequest(err), apierrors.IsInvalid(err):
 		return answerDenied, text
 	}
@@ -149,6 +179,8 @@ func (a attempt) describe() string {
 		detail = "more than one budget selects it"
 	case answerNamespace:
 		detail = "its namespace is terminating, which forbids evictions"
+	case answerDeferred:
+		detail = "its eviction is deferred"
 	case answerDenied:
 		detail = "the server denies the request"
 	}

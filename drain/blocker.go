@@ -27,6 +27,17 @@ const (
 	// ReasonUnschedulable means that a replacement finds no node, so the
 	// budget does not refill.
 	ReasonUnschedulable Reason = "ReplacementUnschedulable"
+	// ReasonNotCreated means that a workload does not create a pod that its budget needs.
+	ReasonNotCreated Reason = "ReplacementNotCreated"
+	// ReasonGated means that a scheduling gate holds a pod that the budget needs.
+	ReasonGated Reason = "ReplacementGated"
+	// ReasonReplicaTerminating means that a replica is stuck terminating on
+	// another node, and is not replaced until it is gone.
+	ReasonReplicaTerminating Reason = "ReplicaTerminating"
+	// ReasonReplicaNodeDown means that a replica that the budget needs is on another node, which is not Ready.
+	ReasonReplicaNodeDown Reason = "ReplicaNodeDown"
+	// ReasonAbandonedEviction means that the budget counts a pod as evicted that still runs.
+	ReasonAbandonedEviction Reason = "AbandonedEviction"
 	// ReasonOtherDrain means that the drain of another node holds the budget.
 	ReasonOtherDrain Reason = "OtherDrain"
 	// ReasonBudgetExhausted means that the budget stays closed and no deeper
@@ -34,6 +45,10 @@ const (
 	ReasonBudgetExhausted Reason = "BudgetExhausted"
 	// ReasonEvictionFailing means that the server keeps failing or denying the request.
 	ReasonEvictionFailing Reason = "EvictionFailing"
+	// ReasonEvictionDeferred means that an admission webhook answers "not yet", as while a virtual machine migrates.
+	ReasonEvictionDeferred Reason = "EvictionDeferred"
+	// ReasonLongGrace means that a pod is within a grace period that outlasts Policy.StallAfter.
+	ReasonLongGrace Reason = "LongGracePeriod"
 	// ReasonFinalizer means that a finalizer holds a terminating pod.
 	ReasonFinalizer Reason = "Finalizer"
 	// ReasonStuckTerminating means that a pod outlives its grace period.
@@ -69,6 +84,8 @@ type Blocker struct {
 	// Chain leads from the nearest cause down to the root. It is never empty.
 	Chain  []Cause `json:"chain"`
 	Remedy string  `json:"remedy"`
+	// Fixes are the remedy in typed form: alternatives, the best first. A plan gives at least one.
+	Fixes []Fix `json:"fixes,omitempty"`
 	// Operator is set if the blocker waits for the operator that manages the
 	// budget, and which may well open it after the cordon. It names the custom
 	// resource that owns the budget or its pods, or else the budget itself.
@@ -111,7 +128,7 @@ func mergeBlockers(blockers []Blocker) []Blocker {
 		}
 		return cmp.Or(cmp.Compare(a.Reason, b.Reason), slices.CompareFunc(a.Chain, b.Chain, func(x, y Cause) int {
 			return cmp.Or(x.Object.Compare(y.Object), cmp.Compare(x.Detail, y.Detail))
-		}))
+		}), cmp.Compare(a.Remedy, b.Remedy))
 	}
 	slices.SortStableFunc(blockers, compare)
 	var out []Blocker
@@ -123,6 +140,9 @@ func mergeBlockers(blockers []Blocker) []Blocker {
 		}
 	}
 	for i := range out {
+		if b := &out[i]; b.Fixes == nil {
+			b.Fixes = []Fix{{Kind: FixRepair, Object: b.Chain[len(b.Chain)-1].Object}}
+		}
 		slices.SortFunc(out[i].Pods, Ref.Compare)
 		out[i].Pods = slices.Compact(out[i].Pods)
 	}

@@ -2,6 +2,7 @@ package drain
 
 import (
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -19,8 +20,10 @@ import (
 
 // membership sums up the pods that a budget selects, on all nodes.
 type membership struct {
-	read                                  bool
-	unschedulable, unhealthy, terminating []*corev1.Pod
+	read                                               bool
+	pods, gated, unschedulable, unhealthy, terminating []*corev1.Pod
+	// unreplaced are the terminating pods, finished or not, whose owners wait until they are gone.
+	unreplaced []*corev1.Pod
 	// live counts the pods that have not finished and are not terminating. Of
 	// those, bare have no controller and foreign one whose size we cannot read.
 	live, bare, foreign int
@@ -44,8 +47,11 @@ func (s *Snapshot) members(budget *policyv1.PodDisruptionBudget) *membership {
 	m := &membership{read: true, workloads: sync.OnceValue(func() []runtime.Object {
 		return data.index(budget.Namespace).workloads().matching(selector)
 	})}
-	pods, _ := list[*corev1.Pod](s, q)
-	for _, pod := range pods {
+	m.pods, _ = list[*corev1.Pod](s, q)
+	for _, pod := range m.pods {
+		if pod.DeletionTimestamp != nil && !replacedAtOnce(pod) {
+			m.unreplaced = append(m.unreplaced, pod)
+		}
 		if podinfo.Finished(pod) {
 			continue
 		}
@@ -61,7 +67,9 @@ func (s *Snapshot) members(budget *policyv1.PodDisruptionBudget) *membership {
 		} else if !slices.Contains(m.owners, Kind(owner.Kind)) {
 			m.owners = append(m.owners, Kind(owner.Kind))
 		}
-		if unschedulable(pod) {
+		if len(pod.Spec.SchedulingGates) > 0 {
+			m.gated = append(m.gated, pod)
+		} else if unschedulable(pod) {
 			m.unschedulable = append(m.unschedulable, pod)
 		} else if !podinfo.Ready(pod) {
 			m.unhealthy = append(m.unhealthy, pod)
@@ -69,6 +77,61 @@ func (s *Snapshot) members(budget *policyv1.PodDisruptionBudget) *membership {
 	}
 	cache.Store(budget, m)
 	return m
+}
+
+// replacedAtOnce reports whether nothing waits for the pod to be gone. That includes a pod with no controller.
+func replacedAtOnce(pod *corev1.Pod) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return owner == nil || owner.Kind == "ReplicaSet" || owner.Kind == "Job"
+}
+
+func (m *membership) unready() []*corev1.Pod {
+	return slices.Concat(m.unhealthy, m.unschedulable, m.gated)
+}
+
+// spent counts the pods that a budget with a whole minAvailable expects, and
+// that are no replicas: finished ones, and replaced ones that do not go.
+func (m *membership) spent(now time.Time) (n int) {
+	for _, pod := range m.pods {
+		if podinfo.Finished(pod) && !podinfo.Terminating(pod) || podinfo.Terminating(pod) && replacedAtOnce(pod) && now.Sub(dueToGo(pod)) >= terminationPatience {
+			n++
+		}
+	}
+	return n
+}
+
+// workloadOf returns the pod's ReplicaSet or StatefulSet, or nil.
+func (in *inquiry) workloadOf(pod *corev1.Pod) runtime.Object {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	if owner == nil || !hasSize(owner) || !in.snapshot.Has(Query{Kind: Kind(owner.Kind), Namespace: pod.Namespace}) {
+		return nil
+	}
+	obj, _ := get[runtime.Object](in.snapshot, Kind(owner.Kind), pod.Namespace, owner.Name)
+	return obj
+}
+
+// rollsOut reports whether a workload is replacing its pods, which takes no eviction.
+func (m *membership) rollsOut(obj runtime.Object) bool {
+	switch w := obj.(type) {
+	case *appsv1.StatefulSet:
+		return w.Spec.UpdateStrategy.Type != appsv1.OnDeleteStatefulSetStrategyType && w.Status.CurrentRevision != w.Status.UpdateRevision
+	case *appsv1.ReplicaSet:
+		owner := metav1.GetControllerOfNoCopy(w)
+		return owner != nil && slices.ContainsFunc(m.workloads(), func(other runtime.Object) bool {
+			rs, ok := other.(*appsv1.ReplicaSet)
+			if !ok || rs == w || sizeOf(rs) == 0 && revisionOf(rs) <= revisionOf(w) {
+				return false
+			}
+			o := metav1.GetControllerOfNoCopy(rs)
+			return o != nil && o.Kind == owner.Kind && o.Name == owner.Name
+		})
+	}
+	return false
+}
+
+func revisionOf(rs *appsv1.ReplicaSet) int {
+	n, _ := strconv.Atoi(rs.Annotations["deployment.kubernetes.io/revision"])
+	return n
 }
 
 // intended returns how many pods a budget will select once its workloads have
@@ -109,14 +172,20 @@ func isRunningJob(obj runtime.Object) bool {
 // replicas sums the sizes of the budget's workloads.
 func (m *membership) replicas() (n int) {
 	for i := 0; m.read && i < len(m.workloads()); i++ {
-		switch w := m.workloads()[i].(type) {
-		case *appsv1.ReplicaSet:
-			n += int(ptr.Deref(w.Spec.Replicas, 1))
-		case *appsv1.StatefulSet:
-			n += int(ptr.Deref(w.Spec.Replicas, 1))
-		}
+		n += sizeOf(m.workloads()[i])
 	}
 	return n
+}
+
+// sizeOf is zero for a kind that has no size.
+func sizeOf(workload runtime.Object) int {
+	switch w := workload.(type) {
+	case *appsv1.ReplicaSet:
+		return int(ptr.Deref(w.Spec.Replicas, 1))
+	case *appsv1.StatefulSet:
+		return int(ptr.Deref(w.Spec.Replicas, 1))
+	}
+	return 0
 }
 
 func budgetKey(budget *policyv1.PodDisruptionBudget) key {

@@ -23,7 +23,7 @@ func conclude(s *scene, v *verdicts, g *graph, t *volumes, a *agenda, findings [
 	var reported []finding
 	for _, f := range findings {
 		evident := !f.evident.IsZero() && alarm.reached(f.evident)
-		moving = moving || f.stake == holds && !evident && !a.stalled
+		moving = moving || f.stake == holds && (!evident || f.passing) && !a.stalled
 		if evident || f.stake != looms && (a.stalled || v.terms.timedOut) {
 			reported = append(reported, f)
 		}
@@ -111,5 +111,6 @@ func askForPods(s *scene, progress Progress) Plan {
 			Reason: ReasonPodsNotRead,
 			Chain:  []Cause{{RefTo(s.node), "its pods were not read"}},
 			Remedy: "Add the node's pods to the snapshot.",
+			Fixes:  []Fix{{Kind: FixRepair, Object: RefTo(s.node)}},
 		}}}
 }

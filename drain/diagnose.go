@@ -31,10 +31,12 @@ func (in *inquiry) explain(w wait) link {
 		return first(pluginLacksRoom)
 	case waitCompletion:
 		return first(stillRunning)
+	case waitGrace:
+		return first(withinGrace)
 	case waitTermination:
-		return first(unmountLacksPlugin, heldByFinalizer, kubeletDown, outlivesGrace)
+		return first(unmountLacksPlugin, heldByFinalizer, outlivesGrace)
 	case waitAnswer:
-		return first(serverRefuses)
+		return first(serverDefers, serverDenies, serverRefuses)
 	case waitOverlap:
 		return first(budgetsOverlap)
 	case waitBudget:
@@ -44,7 +46,8 @@ func (in *inquiry) explain(w wait) link {
 	case waitRefill:
 		return first(replicasAndOtherDrains)
 	case waitReplicas:
-		return first(replicasUnschedulable, replicasUnhealthy, replicasTerminating)
+		return in.plainest(w, replicasUnschedulable, creationRefused, replicasGated, replicasUnhealthy, replicasLinger,
+			ordinalMissing, evictionsAbandoned, replicasMissing, replicasTerminating)
 	case waitDetach:
 		return first(volumeStays)
 	case waitController:
@@ -59,6 +62,22 @@ func (in *inquiry) explain(w wait) link {
 	return link{}
 }
 
+// plainest is for causes that can hold at once. It prefers the first that is evident to the first that applies.
+func (in *inquiry) plainest(w wait, rules ...rule) (best link) {
+	for _, rule := range rules {
+		switch l := rule(in, w); {
+		case in.isEvident(l.evident):
+			return l
+		case best.Chain == nil && l.Chain != nil:
+			l.evident = earliest(l.evident, best.evident)
+			best = l
+		default:
+			best.evident = earliest(best.evident, l.evident)
+		}
+	}
+	return best
+}
+
 // link is one step from a wait towards its cause. What it sets of the blocker
 // replaces what an earlier link set, and its chain is appended.
 type link struct {
@@ -66,6 +85,8 @@ type link struct {
 	// evident is the time from which the cause is not expected to pass by
 	// itself. Zero is never: it is then reported only once the drain is overdue.
 	evident time.Time
+	// passing marks a cause that is worth reporting once evident, and yet is expected to end by itself.
+	passing bool
 	// next, if set, is what this link in turn waits for.
 	next subject
 }
@@ -99,13 +120,18 @@ func earliest(a, b time.Time) time.Time {
 
 func (in *inquiry) isEvident(from time.Time) bool { return !from.IsZero() && !from.After(in.now) }
 
+// reports tells a rule whether its link will be shown, and so is worth further reads.
+func (in *inquiry) reports(l link) bool { return in.overdue || in.isEvident(l.evident) }
+
 // follow applies rules from w down to the root, and returns the links as one.
 func (in *inquiry) follow(w wait) link {
 	whole := in.explain(w)
 	for whole.next.kind != noWait {
 		w.subject = whole.next
 		l := in.explain(w)
-		l.Reason, l.Remedy = cmp.Or(l.Reason, whole.Reason), cmp.Or(l.Remedy, whole.Remedy)
+		if l.Reason = cmp.Or(l.Reason, whole.Reason); l.Remedy == "" {
+			l.remedy(whole.Remedy, whole.Fixes...)
+		}
 		l.Chain, l.evident = append(whole.Chain, l.Chain...), earliest(l.evident, whole.evident)
 		whole = l
 	}

@@ -4,21 +4,35 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/drainkit/drainkit/internal/pdb"
 	"github.com/drainkit/drainkit/internal/podinfo"
 )
 
-const remedyOverlap = "Change the selectors so that only one budget selects the pod."
+const (
+	remedyOverlap = "Change the selectors so that only one budget selects the pod."
+	remedyTooFew  = "Add replicas, lower minAvailable, or use maxUnavailable instead."
+)
 
 func budgetsOverlap(in *inquiry, w wait) link {
 	b := Blocker{Reason: ReasonBudgetOverlap, Proven: true, Remedy: remedyOverlap}
 	budgets, _ := in.snapshot.someBudgets(w.pod.obj)
 	for _, budget := range budgets {
 		b.Chain = append(b.Chain, Cause{RefTo(budget), "it is one of several that select the same pod"})
+	}
+	managed := slices.DeleteFunc(slices.Clone(budgets), func(budget *policyv1.PodDisruptionBudget) bool { return operatorOf(budget, w.pod.obj) == Ref{} })
+	if len(managed) < 2 {
+		b.Fixes = dropDuplicate(budgets, w.pod.obj)
+	} else {
+		// An operator that swaps one budget for another has both for a while.
+		b.Proven, b.Operator = false, operatorOf(managed[0], w.pod.obj)
+		b.remedy("Wait for the operator of "+b.Operator.String()+" to remove one of its budgets. It would undo an edit.", Fix{Kind: FixAskOperator, Object: b.Operator})
 	}
 	return link{Blocker: b, evident: in.now}
 }
@@ -27,9 +41,9 @@ func budgetSetsNothing(in *inquiry, w wait) link {
 	if w.budget.Spec.MinAvailable != nil || w.budget.Spec.MaxUnavailable != nil {
 		return link{}
 	}
-	return link{evident: in.now, Blocker: Blocker{Reason: ReasonBudgetBroken, Proven: true,
-		Chain:  []Cause{{RefTo(w.budget), "it sets neither minAvailable nor maxUnavailable"}},
-		Remedy: "Set one of the two, or delete the budget."}}
+	return link{evident: in.now, Blocker: repairBudget(in, w, Blocker{Reason: ReasonBudgetBroken, Proven: true,
+		Chain: []Cause{{RefTo(w.budget), "it sets neither minAvailable nor maxUnavailable"}}},
+		"Set one of the two, or delete the budget.")}
 }
 
 func budgetSyncFails(in *inquiry, w wait) link {
@@ -37,9 +51,9 @@ func budgetSyncFails(in *inquiry, w wait) link {
 	if c == nil || c.Reason != policyv1.SyncFailedReason {
 		return link{}
 	}
-	return link{evident: in.now, Blocker: Blocker{Reason: ReasonBudgetBroken,
-		Chain:  []Cause{{RefTo(w.budget), "its controller cannot compute it: " + clip(c.Message, maxAnswerText)}},
-		Remedy: "Give the budget a whole number as minAvailable, or its pods an owner with a scale subresource."}}
+	return link{evident: in.now, Blocker: repairBudget(in, w, Blocker{Reason: ReasonBudgetBroken,
+		Chain: []Cause{{RefTo(w.budget), "its controller cannot compute it: " + clip(c.Message, maxAnswerText)}}},
+		"Give the budget a whole number as minAvailable, or its pods an owner with a scale subresource.")}
 }
 
 func budgetLags(_ *inquiry, w wait) link {
@@ -61,9 +75,9 @@ func budgetLacksScale(in *inquiry, w wait) link {
 	if m.replicas() != 0 {
 		return link{}
 	}
-	return link{evident: in.now, Blocker: Blocker{Reason: ReasonBudgetBroken, Proven: len(read) == len(scaledKinds()),
-		Chain:  []Cause{{RefTo(w.budget), "it needs a replica count, and its pods have no controller"}},
-		Remedy: "Give the budget a whole number as minAvailable."}}
+	return link{evident: in.now, Blocker: repairBudget(in, w, Blocker{Reason: ReasonBudgetBroken, Proven: len(read) == len(scaledKinds()),
+		Chain: []Cause{{RefTo(w.budget), "it needs a replica count, and its pods have no controller"}}},
+		"Give the budget a whole number as minAvailable.")}
 }
 
 func budgetNeverAllows(in *inquiry, w wait) link {
@@ -73,49 +87,96 @@ func budgetNeverAllows(in *inquiry, w wait) link {
 	if !podinfo.Ready(w.pod.obj) && len(m.unhealthy) > 0 || pdb.NeedsScale(w.budget) && m.bare > 0 {
 		return link{}
 	}
-	b, never := noRoomWhenHealthy(in, w.budget, m)
-	switch {
-	case never && (b.Proven || !in.hasDisplacedPeer(w.pod)):
-		return link{Blocker: b, evident: in.now}
-	case never && in.overdue:
-		return link{Blocker: b}
+	n, sure, never := noRoomWhenHealthy(in, w.budget, m)
+	if !never {
+		return link{}
 	}
-	return link{}
+	l := link{evident: in.now, Blocker: Blocker{Reason: ReasonBudgetNeverAllows, Proven: sure,
+		Chain: []Cause{{RefTo(w.budget), limitOf(w.budget) + " allows no eviction"}}}}
+	if n != anySize {
+		l.Chain[0].Detail += fmt.Sprintf(" with %d %s", n, plural(n, "replica"))
+	}
+	if n != anySize && leaderHolds(in, w, &l.Blocker) {
+		return l
+	}
+	if !sure && in.hasDisplacedPeer(w.pod) {
+		// The count may lack a replacement that is about to come.
+		if l.evident = (time.Time{}); !in.overdue {
+			return link{}
+		}
+	}
+	if !operatorHolds(in, w, &l.Blocker) {
+		makeRoom(in, w, &l.Blocker, n)
+	}
+	return l
 }
 
-func noRoomWhenHealthy(in *inquiry, budget *policyv1.PodDisruptionBudget, m *membership) (b Blocker, never bool) {
-	const anySize = 1 << 30
-	b.Reason = ReasonBudgetNeverAllows
-	setting := "minAvailable " + budget.Spec.MinAvailable.String()
+// anySize stands for as many replicas as anyone could add.
+const anySize = 1 << 30
+
+func limitOf(budget *policyv1.PodDisruptionBudget) string {
 	if budget.Spec.MaxUnavailable != nil {
-		setting = "maxUnavailable " + budget.Spec.MaxUnavailable.String()
+		return "maxUnavailable " + budget.Spec.MaxUnavailable.String()
 	}
+	return "minAvailable " + budget.Spec.MinAvailable.String()
+}
+
+// noRoomWhenHealthy reports whether the budget is closed with all n replicas healthy, and whether n is sure.
+func noRoomWhenHealthy(in *inquiry, budget *policyv1.PodDisruptionBudget, m *membership) (n int, sure, never bool) {
 	if pdb.RoomAt(budget, anySize) <= 0 {
-		b.Proven, b.Chain = m.read, []Cause{{RefTo(budget), setting + " allows no eviction"}}
-		b.Remedy = "Relax the budget, or have its operator move the pod."
-		return b, true
+		return anySize, m.read, true
 	}
-	n := int(budget.Status.ExpectedPods)
+	n = int(budget.Status.ExpectedPods)
+	if spent := m.spent(in.now); spent > 0 && !pdb.NeedsScale(budget) {
+		n = max(n-spent, m.live)
+	}
 	if budget.Status.ObservedGeneration == 0 {
 		// A budget that is written by hand has no status.
 		n = max(n, m.live)
 	}
 	if n == 0 || pdb.RoomAt(budget, n) > 0 {
-		return b, false
+		return n, false, false
 	}
 	if intended, known := in.snapshot.intended(budget, m); known && !slices.Contains(in.progress.Mixed, budgetKey(budget)) {
-		n, b.Proven = intended, true
+		n, sure = intended, true
 	}
-	b.Chain = []Cause{{RefTo(budget), fmt.Sprintf("%s allows no eviction with %d %s", setting, n, plural(n, "replica"))}}
-	b.Remedy = "Add replicas, lower minAvailable, or use maxUnavailable instead."
-	return b, pdb.RoomAt(budget, n) <= 0
+	return n, sure, pdb.RoomAt(budget, n) <= 0
+}
+
+// makeRoom is the remedy for a person's budget that is closed at n replicas. It
+// withdraws the proof where a controller may replace the pod with no eviction, or add one.
+func makeRoom(in *inquiry, w wait, b *Blocker, n int) {
+	m, workload := in.snapshot.members(w.budget), in.workloadOf(w.pod.obj)
+	owner := metav1.GetControllerOfNoCopy(w.pod.obj)
+	if workload != nil {
+		owner = metav1.GetControllerOfNoCopy(workload.(metav1.Object))
+	}
+	if workload != nil && m.read && m.rollsOut(workload) {
+		b.Proven, b.Chain = false, append(b.Chain, Cause{RefTo(workload), "a rollout is in progress, which may replace the pod"})
+		b.remedy("Let the rollout finish, or relax the budget.", append([]Fix{{Kind: FixWait, Object: RefTo(workload)}}, in.relax(w.budget)...)...)
+		return
+	}
+	switch {
+	case n == anySize:
+		// An unread Deployment may be rolling out.
+		b.Proven = b.Proven && (workload != nil || w.pod.obj.Labels[appsv1.DefaultDeploymentUniqueLabelKey] == "")
+		b.remedy("Relax the budget, or have its operator move the pod.", in.relax(w.budget)...)
+	case isCustom(owner):
+		b.remedy("Add replicas in "+ownerRef(w.budget.Namespace, owner).String()+", or lower minAvailable.", in.relax(w.budget)...)
+	case b.Proven:
+		b.remedy(remedyTooFew, append(scaleUp(w, m, n), in.relax(w.budget)...)...)
+	default:
+		b.remedy(remedyTooFew, in.relax(w.budget)...)
+	}
+	// How a controller of another API group rolls out or scales cannot be read.
+	b.Proven = b.Proven && !isCustom(owner)
 }
 
 func budgetShort(_ *inquiry, w wait) link {
 	needs, has := int(w.budget.Status.DesiredHealthy), int(w.budget.Status.CurrentHealthy)
 	return link{next: subject{kind: waitRefill, budget: w.budget}, Blocker: Blocker{Reason: ReasonBudgetExhausted,
 		Chain:  []Cause{{RefTo(w.budget), "it needs " + strconv.Itoa(needs) + " healthy " + plural(needs, "pod") + " and has " + strconv.Itoa(has) + ", so none can go"}},
-		Remedy: "Check why the workload has too few healthy pods, or relax the budget."}}
+		Remedy: "Check why the workload has too few healthy pods."}}
 }
 
 func plural(n int, noun string) string {

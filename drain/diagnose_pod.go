@@ -2,20 +2,28 @@ package drain
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/drainkit/drainkit/internal/nodeinfo"
 	"github.com/drainkit/drainkit/internal/podinfo"
 )
 
 func refusedByFilter(in *inquiry, w wait) link {
+	fixes := []Fix{{Kind: FixChangePolicy, Object: w.pod.ref}}
+	// What a host's own filter protects is not ours to offer up.
+	if rule := w.pod.verdict.Rule; rule == RuleUnmanaged || rule == RuleLocalStorage {
+		fixes = append(fixes, in.deletion(w.pod, "What the pod holds is lost.")...)
+	}
 	return link{evident: in.now, Blocker: Blocker{
 		Reason: cmp.Or(w.pod.verdict.Blocker, ReasonRefused),
 		Proven: !podinfo.Terminating(w.pod.obj),
 		Chain:  []Cause{{w.pod.ref, cmp.Or(w.pod.verdict.Reason, "a filter refuses it")}},
 		Remedy: cmp.Or(w.pod.verdict.Remedy, "Remove the pod, or what makes the filter refuse it."),
+		Fixes:  fixes,
 	}}
 }
 
@@ -27,6 +35,7 @@ func allowanceSpent(in *inquiry, w wait) link {
 		Proven: spare == 0 && !podinfo.Terminating(w.pod.obj),
 		Chain:  []Cause{{w.pod.ref, keepsReturning}},
 		Remedy: "Stop the workload from tolerating the cordon or setting nodeName and delete the pod, or skip it with a filter.",
+		Fixes:  []Fix{{Kind: FixChangePolicy, Object: w.pod.ref}},
 	}}
 }
 
@@ -41,15 +50,45 @@ func podsWaitForEachOther(in *inquiry, w wait) link {
 	}
 	first := slices.Index(b.Chain, slices.MinFunc(b.Chain, func(x, y Cause) int { return x.Object.Compare(y.Object) }))
 	b.Chain = slices.Concat(b.Chain[first:], b.Chain[:first])
+	b.Fixes = []Fix{{Kind: FixChangePolicy, Object: b.Chain[0].Object}}
 	return link{Blocker: b, evident: in.now}
 }
 
-func stillRunning(_ *inquiry, w wait) link {
-	return link{Blocker: Blocker{
+func stillRunning(in *inquiry, w wait) link {
+	l := link{Blocker: Blocker{
 		Reason: ReasonNotCompleted,
 		Chain:  []Cause{{w.pod.ref, "it has not completed: " + cmp.Or(w.pod.verdict.Reason, "the policy waits for it")}},
 		Remedy: "Let the pod finish, or delete it.",
 	}}
+	if in.reports(l) {
+		l.Fixes = append([]Fix{{Kind: FixWait, Object: w.pod.ref}}, in.deletion(w.pod, "Its unfinished work is lost.")...)
+	}
+	return l
+}
+
+func hasLongGrace(s *scene, pod *corev1.Pod) bool {
+	return float64(ptr.Deref(pod.DeletionGracePeriodSeconds, 0)) > s.policy.StallAfter.Seconds()
+}
+
+func graceEnds(pod *corev1.Pod) string {
+	return "its grace period ends at " + timestamp(pod.DeletionTimestamp.Time)
+}
+
+func withinGrace(_ *inquiry, w wait) link {
+	b := Blocker{Reason: ReasonLongGrace, Chain: []Cause{{w.pod.ref, "it is terminating, and " + graceEnds(w.pod.obj)}}}
+	b.remedy("Wait for the pod to stop, or shorten its grace period.", Fix{Kind: FixWait, Object: w.pod.ref},
+		commandFix(FixShortenGrace, w.pod.ref, "Its containers are killed, whatever they are doing.", "delete", "--grace-period=1", "--wait=false"))
+	return link{Blocker: b}
+}
+
+const (
+	remedyFinalizer = "Have the controller that owns the finalizer finish its work. A drain never removes one."
+	remedyStuck     = "Check the kubelet, the pod's volumes, and admission webhooks on pod deletion."
+	detailStuck     = "it is still terminating after its grace period"
+)
+
+func finalizersOf(pod *corev1.Pod) string {
+	return "it is held by the finalizer " + strings.Join(slices.Sorted(slices.Values(pod.Finalizers)), ", ")
 }
 
 func heldByFinalizer(in *inquiry, w wait) link {
@@ -60,50 +99,17 @@ func heldByFinalizer(in *inquiry, w wait) link {
 	}
 	return link{evident: after(w.since, finalizerPatience), Blocker: Blocker{
 		Reason: ReasonFinalizer,
-		Chain:  []Cause{{w.pod.ref, "it is held by the finalizer " + strings.Join(slices.Sorted(slices.Values(pod.Finalizers)), ", ")}},
-		Remedy: "Have the controller that owns the finalizer finish its work. A drain never removes one.",
+		Chain:  []Cause{{w.pod.ref, finalizersOf(pod)}},
+		Remedy: remedyFinalizer,
 	}}
 }
 
-func kubeletDown(in *inquiry, w wait) link {
-	if !nodeinfo.Down(in.node) {
-		return link{}
+func outlivesGrace(in *inquiry, w wait) link {
+	b := Blocker{Reason: ReasonStuckTerminating, Chain: []Cause{{w.pod.ref, detailStuck}}, Remedy: remedyStuck}
+	if nodeinfo.Down(in.node) {
+		nodeDown(&b, in.node)
+	} else {
+		nodeAils(&b, in.node)
 	}
-	l := outlivesGrace(in, w)
-	l.Chain = append(l.Chain, Cause{RefTo(in.node), fmt.Sprintf("its Ready condition is %s", nodeinfo.Readiness(in.node).Status)})
-	l.Remedy = "Bring the kubelet back, or once the machine is off, taint the node out-of-service."
-	return l
-}
-
-func outlivesGrace(_ *inquiry, w wait) link {
-	return link{evident: after(w.since, terminationPatience), Blocker: Blocker{
-		Reason: ReasonStuckTerminating,
-		Chain:  []Cause{{w.pod.ref, "it is still terminating after its grace period"}},
-		Remedy: "Check the kubelet, the pod's volumes, and admission webhooks on pod deletion.",
-	}}
-}
-
-// serverRefuses explains a pod by the server's last answer alone.
-func serverRefuses(in *inquiry, w wait) link {
-	a := w.pod.attempt
-	l := link{Blocker: Blocker{Reason: ReasonEvictionFailing, Chain: []Cause{{w.pod.ref, a.describe()}},
-		Remedy: "Check the API server, and the admission webhooks on pods and pods/eviction."}}
-	if a.Answer == answerDenied || a.Answer == answerOverlap || a.Failures >= failingAfter && a.Answer != answerNamespace {
-		l.evident = in.now
-	}
-	switch {
-	case a.Answer == answerFailed && a.RetryAfter > 0:
-		l.Remedy = "The API server is throttling this client. Check its load and its priority and fairness settings."
-	case a.Answer == answerBudget:
-		l.Reason, l.Remedy = ReasonBudgetExhausted, "Check the budget that selects the pod, and the health of its other pods."
-	case a.Answer == answerOverlap:
-		l.Reason, l.Remedy = ReasonBudgetOverlap, remedyOverlap
-	case a.Answer == answerNamespace:
-		l.Remedy = "Check why the namespace does not finish deleting, or delete the pod."
-	case a.Answer == answerDenied && (in.terms.deletes || in.terms.timedOut && in.policy.Escalation != NoEscalation):
-		l.Remedy = "Grant the permission to delete pods, or lift the admission rule that denies it."
-	case a.Answer == answerDenied:
-		l.Remedy = "Grant the permission to create pods/eviction, or lift the admission rule that denies it."
-	}
-	return l
+	return link{Blocker: b, evident: after(w.since, terminationPatience)}
 }

@@ -1,6 +1,10 @@
 package drain
 
-import "github.com/drainkit/drainkit/internal/podinfo"
+import (
+	"slices"
+
+	"github.com/drainkit/drainkit/internal/podinfo"
+)
 
 // replacementLags reports a surge's replacement that is not expected to come. The surge's own wait is bounded.
 func replacementLags(in *inquiry, w wait) link {
@@ -24,6 +28,8 @@ func withSurge(in *inquiry, w wait, l link) link {
 		l.Chain = append(l.Chain, Cause{w.pod.ref, "it is not surged: " + w.pod.noSurge})
 	case owner != "" && !in.policy.Surge.Enabled && !hasClaim(w.pod.obj) && w.pod.obj.Annotations[SurgeAnnotation] != "false":
 		l.Remedy += " Or drain with surge, which starts a replacement first."
+		// It costs no availability and outlives no drain, so it comes first.
+		l.Fixes = slices.Insert(l.Fixes, 0, Fix{Kind: FixSurge, Object: RefTo(w.budget)})
 	}
 	return l
 }

@@ -114,7 +114,7 @@ func TestGuaranteesReachEverything(t *testing.T) {
 		drain.ReasonBudgetBroken, drain.ReasonUnhealthyPods, drain.ReasonUnschedulable, drain.ReasonOtherDrain,
 		drain.ReasonBudgetExhausted, drain.ReasonEvictionFailing, drain.ReasonFinalizer, drain.ReasonStuckTerminating,
 		drain.ReasonNotCompleted, drain.ReasonDependencyCycle, drain.ReasonCSIDeadlock, drain.ReasonPluginDown, drain.ReasonVolumeAttached,
-		drain.ReasonVolumeNotReattached)
+		drain.ReasonVolumeNotReattached, drain.ReasonNotCreated, drain.ReasonGated, drain.ReasonEvictionDeferred, drain.ReasonLongGrace)
 	expect("", drain.WarningOrderOverridden, drain.WarningLastWebhookBackend, drain.WarningNotReattached)
 	expect("state ", drain.StateEvicting, drain.StateWaiting, drain.StateTerminating, drain.StateAwaited, drain.StateBlocked,
 		drain.StateSkipped, drain.StateCompleted, drain.StateLeft, drain.StateAbandoned)

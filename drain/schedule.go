@@ -166,7 +166,12 @@ func (s *scheduler) awaitTermination(pod *resident) {
 		s.await(pod, holds, overdue)
 		return
 	}
-	if s.moving = true; s.terms.timedOut && !overdue.since.After(s.now) {
+	s.moving = true
+	switch end := pod.obj.DeletionTimestamp.Time; {
+	case s.terms.timedOut && !overdue.since.After(s.now):
 		s.await(pod, idles, overdue)
+	case end.After(s.now) && hasLongGrace(s.scene, pod.obj):
+		s.set(pod, StateTerminating, graceEnds(pod.obj))
+		s.await(pod, idles, subject{kind: waitGrace})
 	}
 }

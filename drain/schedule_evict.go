@@ -173,7 +173,7 @@ func (s *scheduler) awaitBudget(c candidate, refilling bool) bool {
 	pod, a := c.resident, c.attempt
 	s.standings[pod.index] = standing{StateWaiting, "budget " + c.first.Name + " has no room", c.first.Name}
 	switch {
-	case a.Answer == answerDenied:
+	case a.Answer == answerDenied, a.Answer == answerDeferred:
 		s.await(pod, holds, subject{kind: waitAnswer})
 		s.await(pod, looms, c.subject())
 	case !s.terms.awaitsBudgets:
@@ -184,7 +184,7 @@ func (s *scheduler) awaitBudget(c candidate, refilling bool) bool {
 	default:
 		s.await(pod, holds, c.subject())
 	}
-	if a.Answer == answerFailed {
+	if a.Answer == answerFailed || a.Answer == answerDeferred {
 		return s.alarm.reached(a.retryAt())
 	}
 	return s.alarm.reached(a.probeAt())

@@ -41,6 +41,7 @@ const (
 	waitPlugin               // for outage to end
 	waitUnmount              // for the finished pod other to be unmounted
 	waitCompletion           // for the pod to finish
+	waitGrace                // for the pod's grace period to end
 	waitTermination          // for the pod to go, which has been due since
 	waitReplacement          // for the replacement of a surged pod to be available
 	waitAnswer               // for the server to accept the pod's removal

@@ -31,7 +31,8 @@ type Config struct {
 	// Concurrency bounds the calls of one pass. The default is 32, and 1 starts
 	// no goroutine for them. The client's own rate limit still applies.
 	Concurrency int
-	// FailFast makes Run return as soon as the drain is Blocked.
+	// FailFast makes Run return as soon as the drain is Blocked, unless a webhook
+	// has deferred an eviction.
 	FailFast bool
 	// NodeConditions keeps the node's conditions DrainInProgress and Drained up
 	// to date. The Client must be a [ConditionWriter].

@@ -62,7 +62,8 @@ func (s *session) step(ctx context.Context) (drain.Plan, error) {
 
 // ends reports whether the caller stops at this plan.
 func (s *session) ends(plan drain.Plan) bool {
-	return plan.Final() || s.config.FailFast && plan.Outcome == drain.Blocked
+	return plan.Final() || s.config.FailFast && plan.Outcome == drain.Blocked &&
+		!slices.ContainsFunc(plan.Blockers, func(b drain.Blocker) bool { return b.Reason == drain.ReasonEvictionDeferred })
 }
 
 // pass is: cordon, read, plan, save, act, record, and plan again to report.

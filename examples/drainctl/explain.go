@@ -51,6 +51,7 @@ func writeBlockers(w io.Writer, blockers []drain.Blocker) {
 			continue
 		}
 		merged[i].Pods, merged[i].Chain = slices.Concat(merged[i].Pods, b.Pods), slices.Concat(merged[i].Chain, b.Chain)
+		merged[i].Fixes = slices.Concat(merged[i].Fixes, b.Fixes)
 	}
 	for _, b := range merged {
 		holds := ""
@@ -62,6 +63,22 @@ func writeBlockers(w io.Writer, blockers []drain.Blocker) {
 			fmt.Fprintf(w, "  %s: %s\n", escape(cause.Object.String()), escape(cause.Detail))
 		}
 		fmt.Fprintf(w, "  Remedy: %s\n", escape(b.Remedy))
+		writeCommands(w, b.Fixes)
+	}
+}
+
+// writeCommands prints each kubectl line alone on its line, to be copied, below its caution.
+func writeCommands(w io.Writer, fixes []drain.Fix) {
+	caution := ""
+	for _, fix := range fixes {
+		if fix.Command == "" {
+			continue
+		}
+		if fix.Caution != caution && fix.Caution != "" {
+			fmt.Fprintf(w, "    # %s\n", escape(fix.Caution))
+		}
+		caution = fix.Caution
+		fmt.Fprintf(w, "    %s\n", fix.Command)
 	}
 }
 

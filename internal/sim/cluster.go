@@ -34,6 +34,8 @@ const (
 	// Respawn makes an operator bind a new pod, under a new owner, to the node
 	// whenever this one is terminating.
 	Respawn = "sim.drainkit.io/respawn"
+	// OverQuota, when "true" in a ReplicaSet's template, has the server refuse its pods.
+	OverQuota = "sim.drainkit.io/over-quota"
 )
 
 // Pod labels that give the truth about CSI providers. The value is the driver.

@@ -55,7 +55,7 @@ func (c *Cluster) room(node *corev1.Node, pod *corev1.Pod) int64 {
 func (c *Cluster) schedulerEvents(a *agenda) {
 	var queue []*corev1.Pod
 	for _, pod := range c.Pods {
-		if pod.Spec.NodeName == "" && Active(pod) {
+		if pod.Spec.NodeName == "" && Active(pod) && len(pod.Spec.SchedulingGates) == 0 {
 			queue = append(queue, pod)
 		}
 	}

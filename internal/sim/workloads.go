@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
@@ -20,7 +21,17 @@ const (
 func (c *Cluster) workloadEvents(a *agenda) {
 	at := c.tick(c.Timing.WorkloadPeriod)
 	for _, rs := range c.ReplicaSets {
-		if c.wantsPod(rs, int(ptr.Deref(rs.Spec.Replicas, 1)), false) {
+		if !c.wantsPod(rs, int(ptr.Deref(rs.Spec.Replicas, 1)), false) || len(rs.Status.Conditions) > 0 {
+			continue
+		}
+		if rs.Spec.Template.Annotations[OverQuota] == "true" {
+			a.add(at, "ReplicaSet", "is refused a pod for", rs, func(c *Cluster) {
+				Edit(c, rs, func(rs *appsv1.ReplicaSet) {
+					rs.Status.Conditions = []appsv1.ReplicaSetCondition{{Type: appsv1.ReplicaSetReplicaFailure,
+						Status: corev1.ConditionTrue, Reason: "FailedCreate", Message: "exceeded quota: pods"}}
+				})
+			})
+		} else {
 			a.add(at, "ReplicaSet", "adds a pod to", rs, func(c *Cluster) {
 				c.Put(c.NewPod(rs, &rs.Spec.Template, ""))
 			})

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -69,11 +70,21 @@ func (v *view) evidentCause(r *resident) *diagnosis {
 
 // serverCause is the server's own answer, once that is plain. A denial counts even behind a closed budget.
 func (v *view) serverCause(r *resident) *diagnosis {
+	if v.isFree(r) && v.knowsAnswers(r) && isDeferral(v.t.tries[r.UID].err) {
+		return suspected(drain.ReasonEvictionDeferred)
+	}
 	if v.isFree(r) && v.knowsAnswers(r) && v.keepsFailing(r) && (!v.looksClosed(r) || apierrors.IsBadRequest(v.t.tries[r.UID].err)) {
 		return suspected(drain.ReasonEvictionFailing, drain.ReasonBudgetExhausted, drain.ReasonBudgetOverlap)
 	}
 	return nil
 }
+
+func isDeferral(err error) bool {
+	return apierrors.IsTooManyRequests(err) && strings.Contains(err.Error(), deferral)
+}
+
+// deferral is how the server words a webhook's refusal.
+const deferral = `admission webhook "migrate.example.com" denied the request: the machine is migrating`
 
 // overdueCause is what a plan must say of a pod once the deadline has passed.
 func (v *view) overdueCause(r *resident) *diagnosis {
@@ -142,15 +153,19 @@ func (v *view) budgetCause(r *resident) *diagnosis {
 		}
 		return nil
 	case roomWith(budget, n) <= 0:
-		if sim.Ready(r.Pod) && int(budget.Status.ExpectedPods) == n {
+		if sim.Ready(r.Pod) && v.counted(budget) == n {
 			return proven(drain.ReasonBudgetNeverAllows)
 		}
 		return nil
 	}
 	var want *diagnosis
 	for _, pod := range members {
-		switch {
-		case !sim.Active(pod) || sim.Ready(pod):
+		switch here := v.find(pod.UID); {
+		case !sim.Active(pod) || sim.Ready(pod), here != nil && here.going:
+		case len(pod.Spec.SchedulingGates) > 0:
+			if v.Now.Sub(pod.CreationTimestamp.Time) >= startPatience {
+				want = suspected(drain.ReasonGated, drain.ReasonUnhealthyPods, drain.ReasonOtherDrain)
+			}
 		case pod.Spec.NodeName == "" && len(pod.Status.Conditions) > 0 && pod.Status.NominatedNodeName == "":
 			w, _ := v.t.world.WorkloadOf(r.Pod)
 			tookPeer := v.t.otherBusy && v.t.drains == 0 && w.Elsewhere > 0 && undisturbed
@@ -163,7 +178,45 @@ func (v *view) budgetCause(r *resident) *diagnosis {
 			want = suspected(drain.ReasonUnhealthyPods, drain.ReasonOtherDrain)
 		}
 	}
+	if want != nil && slices.ContainsFunc(members, func(pod *corev1.Pod) bool { return len(pod.Spec.SchedulingGates) > 0 }) {
+		want.reasons = append(want.reasons, drain.ReasonGated)
+	}
+	if want != nil && v.refusedSet(budget) != nil {
+		want.reasons = append(want.reasons, drain.ReasonNotCreated)
+	}
 	return want
+}
+
+// refusedSet returns a ReplicaSet of the budget that lacks a pod, which the server refuses.
+func (v *view) refusedSet(budget *policyv1.PodDisruptionBudget) *appsv1.ReplicaSet {
+	for _, rs := range v.ReplicaSets {
+		pod := &corev1.Pod{ObjectMeta: rs.Spec.Template.ObjectMeta}
+		if pod.Namespace = rs.Namespace; len(rs.Status.Conditions) > 0 && sim.Selects(budget, pod) {
+			return rs
+		}
+	}
+	return nil
+}
+
+// counted is the budget's own count, less the pods in it that are no replicas and will not be.
+func (v *view) counted(budget *policyv1.PodDisruptionBudget) int {
+	n, live := int(budget.Status.ExpectedPods), 0
+	if limit := budget.Spec.MinAvailable; limit == nil || limit.Type == intstr.String {
+		return n
+	}
+	for _, pod := range v.Pods {
+		switch awaited := len(pod.OwnerReferences) > 0 && pod.OwnerReferences[0].Kind != "ReplicaSet" && pod.OwnerReferences[0].Kind != "Job"; {
+		case !sim.Selects(budget, pod):
+		case sim.Active(pod):
+			live++
+		case pod.DeletionTimestamp == nil, !awaited && v.overdue(&resident{Pod: pod}) >= time.Minute:
+			n--
+		}
+	}
+	if n == int(budget.Status.ExpectedPods) {
+		return n
+	}
+	return max(n, live)
 }
 
 // undisturbed reports whether no pod of r's workload has begun to leave the node, so that no replacement is to be expected.
@@ -204,7 +257,7 @@ func (v *view) lastingCause(r *resident) *diagnosis {
 	case !v.isFree(r):
 		return nil
 	case v.deletes() || len(v.budgetsOf(r.Pod)) == 0 || dryRun(v.Cluster, r.Pod) == nil:
-		return suspected(drain.ReasonEvictionFailing)
+		return suspected(drain.ReasonEvictionFailing, drain.ReasonEvictionDeferred)
 	case v.any(func(other *resident) bool { return other.going && sim.Selects(v.budgetsOf(r.Pod)[0], other.Pod) }):
 		return nil // That pod explains the wait.
 	}
@@ -213,7 +266,12 @@ func (v *view) lastingCause(r *resident) *diagnosis {
 		!v.givenUp && slices.ContainsFunc(v.Pods, func(pod *corev1.Pod) bool { return sim.Selects(budget, pod) && isLeavingOtherNode(pod) }) {
 		return suspected(drain.ReasonOtherDrain)
 	}
-	return suspected(append(budgetReasons(), drain.ReasonEvictionFailing)...)
+	want := suspected(append(budgetReasons(), drain.ReasonEvictionFailing, drain.ReasonEvictionDeferred)...)
+	healthy := !slices.ContainsFunc(v.Pods, func(pod *corev1.Pod) bool { return sim.Selects(budget, pod) && (!sim.Active(pod) || !sim.Ready(pod)) })
+	if healthy && v.refusedSet(budget) != nil && v.t.world.Host.Forbidden == "" {
+		want.reasons = slices.DeleteFunc(want.reasons, func(reason drain.Reason) bool { return reason == drain.ReasonBudgetExhausted })
+	}
+	return want
 }
 
 // pluginLacksOnlyRoom reports whether a plugin has preempted on the node, and neither a taint nor returning pods keep it away.
@@ -225,7 +283,8 @@ func (v *view) pluginLacksOnlyRoom() bool {
 
 func budgetReasons() []drain.Reason {
 	return []drain.Reason{drain.ReasonBudgetOverlap, drain.ReasonBudgetNeverAllows, drain.ReasonBudgetBroken,
-		drain.ReasonUnhealthyPods, drain.ReasonUnschedulable, drain.ReasonOtherDrain, drain.ReasonBudgetExhausted}
+		drain.ReasonUnhealthyPods, drain.ReasonUnschedulable, drain.ReasonOtherDrain, drain.ReasonBudgetExhausted,
+		drain.ReasonNotCreated, drain.ReasonGated, drain.ReasonReplicaTerminating, drain.ReasonReplicaNodeDown, drain.ReasonAbandonedEviction}
 }
 
 func lastChange(pod *corev1.Pod) time.Time {

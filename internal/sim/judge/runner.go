@@ -305,6 +305,8 @@ func (t *trial) denial(pod *corev1.Pod) error {
 		return apierrors.NewInternalError(errors.New("a webhook is down"))
 	case t.world.Host.Vetoed:
 		return apierrors.NewBadRequest("a webhook denies the request")
+	case t.world.Host.Deferred:
+		return apierrors.NewTooManyRequests(deferral, 0)
 	case t.world.Host.Throttled:
 		return apierrors.NewTooManyRequests("a webhook is overloaded\n\x1b[2J"+strings.Repeat("é", 400), int(throttledFor/time.Second))
 	}

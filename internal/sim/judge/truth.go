@@ -72,7 +72,11 @@ func (v *view) canHold(b drain.Blocker, r *resident) bool {
 		return late(5*time.Second) && len(r.Finalizers) > 0 && (!down || *r.DeletionGracePeriodSeconds == 0)
 	case drain.ReasonStuckTerminating:
 		kubeletBusy := r.DeletionTimestamp != nil && *r.DeletionGracePeriodSeconds > 0
-		return v.awaitsUnmount(r) || late(time.Minute) && (len(r.Finalizers) == 0 || kubeletBusy) && down == quotes(b, drain.RefTo(node), "")
+		return v.awaitsUnmount(r) || late(time.Minute) && (len(r.Finalizers) == 0 || kubeletBusy) && down == quotes(b, drain.RefTo(node), "Ready condition") &&
+			(down || v.t.world.Pressure == quotes(b, drain.RefTo(node), string(corev1.NodeDiskPressure)))
+	case drain.ReasonLongGrace:
+		return r.DeletionTimestamp != nil && r.DeletionTimestamp.After(v.Now) && v.mayBeOverdue() &&
+			quotes(b, drain.RefTo(r.Pod), r.DeletionTimestamp.UTC().Format(time.RFC3339))
 	case drain.ReasonPluginDown:
 		return v.pluginDown() && (v.mounts(r, possibly) || v.mayAwaitVolume(r))
 	case drain.ReasonNotCompleted:
@@ -83,7 +87,12 @@ func (v *view) canHold(b drain.Blocker, r *resident) bool {
 		return v.mayDeadlock(r)
 	case drain.ReasonVolumeAttached, drain.ReasonVolumeNotReattached:
 		return v.mayAwaitVolume(r)
+	case drain.ReasonEvictionDeferred:
+		return v.t.world.Host.Deferred && v.t.denial(r.Pod) != nil
 	case drain.ReasonEvictionFailing:
+		if v.t.world.Host.Deferred && v.knowsAnswers(r) && isDeferral(v.t.tries[r.UID].err) {
+			return false
+		}
 		last := v.t.tries[r.UID]
 		if v.knowsAnswers(r) && last.err != nil {
 			return (v.keepsFailing(r) || v.mayBeOverdue()) && v.t.denial(r.Pod) != nil && quotes(b, drain.RefTo(r.Pod), "a webhook")
@@ -114,7 +123,7 @@ func (v *view) untruthOfBudgets(b drain.Blocker, budgets []*policyv1.PodDisrupti
 			return "it names fewer than two budgets"
 		}
 	case drain.ReasonBudgetNeverAllows:
-		if unlimited || b.Proven && known && roomWith(budget, n) > 0 || roomWith(budget, int(budget.Status.ExpectedPods)) > 0 {
+		if unlimited || b.Proven && known && roomWith(budget, n) > 0 || roomWith(budget, v.counted(budget)) > 0 {
 			return "the budget has room with all replicas healthy"
 		}
 		if !b.Proven && v.awaitsReplacement(b) {
@@ -146,6 +155,29 @@ func (v *view) untruthOfBudgets(b drain.Blocker, budgets []*policyv1.PodDisrupti
 		}
 		if every(recent) && len(culprits) < 5 && v.awaitsReplacement(b) {
 			return "a replacement has not had its time to start"
+		}
+	case drain.ReasonAbandonedEviction:
+		if !every(func(pod *corev1.Pod) bool {
+			since, charged := budget.Status.DisruptedPods[pod.Name]
+			return charged && sim.Active(pod) && (v.Now.Sub(since.Time) >= startPatience || v.mayBeOverdue())
+		}) {
+			return "its root is no running pod that the budget counts as evicted"
+		}
+	case drain.ReasonReplicaTerminating:
+		if !every(func(pod *corev1.Pod) bool {
+			return pod.DeletionTimestamp != nil && pod.Spec.NodeName != worlds.Node && v.overdue(&resident{Pod: pod}) >= time.Minute
+		}) {
+			return "its root is no overdue pod of the budget on another node"
+		}
+	case drain.ReasonReplicaNodeDown:
+		return "no other node is down"
+	case drain.ReasonGated:
+		if !every(func(pod *corev1.Pod) bool { return len(pod.Spec.SchedulingGates) > 0 }) || !quotes(b, drain.RefTo(culprits[0]), worlds.Gate) {
+			return "its root is no gated pod of the budget"
+		}
+	case drain.ReasonNotCreated:
+		if rs := v.refusedSet(budget); rs == nil || !quotes(b, b.Chain[len(b.Chain)-1].Object, rs.Status.Conditions[0].Message) {
+			return "no workload of the budget is refused a pod"
 		}
 	case drain.ReasonOtherDrain:
 		if !v.t.world.OtherDrain || !slices.ContainsFunc(b.Chain, func(c drain.Cause) bool { return c.Object.Name == worlds.OtherNode }) {

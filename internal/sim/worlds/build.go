@@ -205,6 +205,12 @@ func (b builder) workload(name string, w Workload, template corev1.PodTemplateSp
 	if w.ReplacementsUnready {
 		future.Annotations = withAnnotation(template.Annotations, sim.NeverReady)
 	}
+	if w.Gated && w.Kind != DaemonSet && future.Spec.NodeName == "" {
+		future.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: Gate}}
+	}
+	if w.OverQuota {
+		future.Annotations = withAnnotation(future.Annotations, sim.OverQuota)
+	}
 
 	var owner sim.Object
 	switch w.Kind {

@@ -66,6 +66,11 @@ func Generator(withPolicy bool, hooks int) *rapid.Generator[World] {
 		if w.Host.Run && d.oneIn(4) {
 			w.Host, w.Faults = Host{Run: true, Meddler: pick(d, Uncordons, Prunes)}, nil
 		}
+		w.Host.Deferred = w.Host.Meddler == "" && !w.Host.Denied && !w.Host.Vetoed && !w.Host.Throttled && d.oneIn(32)
+		if len(w.Budgets) > 0 {
+			guarded := &w.Workloads[w.Budgets[0].Workload]
+			guarded.Gated, guarded.OverQuota = d.oneIn(12), d.oneIn(8)
+		}
 		return w
 	})
 }

@@ -10,6 +10,7 @@ const (
 	Namespace      = "default"
 	OtherNamespace = "other"
 	Driver         = "disk.example.com"
+	Gate           = "example.com/queue"
 )
 
 // World is a cluster, a policy, a host and a script of faults.
@@ -126,6 +127,9 @@ type Workload struct {
 	ReplacementsUnready bool `json:"replacementsUnready,omitempty"`
 	EmptyDir            bool `json:"emptyDir,omitempty"`
 	Volume              bool `json:"volume,omitempty"`
+	// Gated holds every new pod at a scheduling gate, and OverQuota has the server refuse a ReplicaSet's.
+	Gated     bool `json:"gated,omitempty"`
+	OverQuota bool `json:"overQuota,omitempty"`
 	// Finalizer is how many seconds one holds the pod, or negative for ever.
 	Finalizer   int  `json:"finalizer,omitempty"`
 	SlowStop    bool `json:"slowStop,omitempty"`
@@ -230,6 +234,8 @@ type Host struct {
 	Vetoed bool `json:"vetoed,omitempty"`
 	// Throttled makes it answer 429, with a time to wait.
 	Throttled bool `json:"throttled,omitempty"`
+	// Deferred makes a webhook answer 429, as while a machine migrates.
+	Deferred bool `json:"deferred,omitempty"`
 	// Run calls Run in place of Step, and again if that fails.
 	Run bool `json:"run,omitempty"`
 	// Meddler undoes something between any two passes of a Run.

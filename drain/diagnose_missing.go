@@ -1,0 +1,177 @@
+package drain
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/drainkit/drainkit/internal/pdb"
+	"github.com/drainkit/drainkit/internal/podinfo"
+)
+
+const (
+	// createPatience is how long a controller may take to create a pod.
+	createPatience = 5 * time.Second
+	// disruptedFor is how long a budget counts an evicted pod as gone that is not being deleted.
+	disruptedFor = 2 * time.Minute
+)
+
+// closedSince returns zero if the budget's status does not tell.
+func closedSince(budget *policyv1.PodDisruptionBudget) time.Time {
+	if c := meta.FindStatusCondition(budget.Status.Conditions, policyv1.DisruptionAllowedCondition); c != nil {
+		return c.LastTransitionTime.Time
+	}
+	return time.Time{}
+}
+
+// shortWorkloads returns the workloads of a budget that would stay closed even with all of
+// its pods healthy. Every eviction leaves such a gap for a moment, which is worth no read.
+func (in *inquiry) shortWorkloads(w wait) []runtime.Object {
+	m, since := in.snapshot.members(w.budget), closedSince(w.budget)
+	if !m.read || m.live+len(m.unreplaced) > int(w.budget.Status.DesiredHealthy) ||
+		!in.overdue && in.hasDisplacedPeer(w.pod) && (since.IsZero() || in.now.Sub(since) < createPatience) {
+		return nil
+	}
+	in.snapshot.workloadsRead(w.budget.Namespace)
+	if own := in.workloadOf(w.pod.obj); own != nil && !slices.Contains(m.workloads(), own) {
+		return append(slices.Clip(m.workloads()), own)
+	}
+	return m.workloads()
+}
+
+func creationRefused(in *inquiry, w wait) link {
+	for _, obj := range in.shortWorkloads(w) {
+		rs, ok := obj.(*appsv1.ReplicaSet)
+		if !ok || sizeOf(rs) == 0 {
+			continue
+		}
+		for _, c := range rs.Status.Conditions {
+			if c.Type != appsv1.ReplicaSetReplicaFailure || c.Status != corev1.ConditionTrue || c.Reason == "FailedDelete" {
+				continue
+			}
+			b := Blocker{Reason: ReasonNotCreated, Remedy: "Remove what makes the server refuse the pod. The ReplicaSet retries with a backoff.",
+				Chain: []Cause{{RefTo(rs), "it cannot create a pod (ReplicaFailure): " + clip(c.Message, maxAnswerText)}}}
+			switch {
+			case strings.Contains(c.Message, "quota"):
+				b.Remedy = "Raise the namespace's ResourceQuota, or make the pod fit it. The ReplicaSet retries with a backoff."
+			case strings.Contains(c.Message, "failed calling webhook"):
+				b.Remedy = "Bring the admission webhook back. The ReplicaSet retries with a backoff."
+				b.Chain = append(b.Chain, in.deadWebhooks(func(h Webhook) bool { return strings.Contains(c.Message, strconv.Quote(h.Name)) })...)
+			}
+			return link{Blocker: b, evident: in.now}
+		}
+	}
+	return link{}
+}
+
+// deadWebhooks asks for no read, as only a policy that orders webhooks needs the permission.
+func (in *inquiry) deadWebhooks(relevant func(Webhook) bool) (chain []Cause) {
+	read := in.snapshot.view(nil)
+	for _, h := range read.Webhooks() {
+		service, _ := get[*corev1.Service](read, KindService, h.Service.Namespace, h.Service.Name)
+		if len(h.Backends) == 0 && relevant(h) && service != nil && len(service.Spec.Selector) > 0 && len(chain) < maxCauses &&
+			read.Has(Query{Kind: KindPod, Namespace: service.Namespace, Labels: labels.Set(service.Spec.Selector).String()}) {
+			chain = append(chain, Cause{RefTo(service), "it has no Ready pod to answer for the admission webhook " + clip(h.Name, maxAnswerText)})
+		}
+	}
+	return chain
+}
+
+// firstGap returns the name of the first pod that a StatefulSet lacks, and the
+// pod before it that an ordered one waits for.
+func (m *membership) firstGap(sts *appsv1.StatefulSet) (missing string, awaited *corev1.Pod) {
+	byName, start := make(map[string]*corev1.Pod, len(m.pods)), 0
+	for _, pod := range m.pods {
+		byName[pod.Name] = pod
+	}
+	if sts.Spec.Ordinals != nil {
+		start = int(sts.Spec.Ordinals.Start)
+	}
+	for i := range sizeOf(sts) {
+		name := sts.Name + "-" + strconv.Itoa(start+i)
+		switch pod := byName[name]; {
+		case pod == nil:
+			return name, awaited
+		case awaited == nil && !podinfo.Serving(pod) && sts.Spec.PodManagementPolicy != appsv1.ParallelPodManagement:
+			awaited = pod
+		}
+	}
+	return "", nil
+}
+
+// gaps calls visit for each StatefulSet that lacks a pod which the budget would select.
+func (in *inquiry) gaps(w wait, visit func(sts *appsv1.StatefulSet, missing string, awaited *corev1.Pod)) {
+	for _, obj := range in.shortWorkloads(w) {
+		if sts, ok := obj.(*appsv1.StatefulSet); ok && pdb.Selector(w.budget).Matches(podLabels(sts)) {
+			if missing, awaited := in.snapshot.members(w.budget).firstGap(sts); missing != "" {
+				visit(sts, missing, awaited)
+			}
+		}
+	}
+}
+
+// A StatefulSet has no condition for a pod that the server refuses, only events.
+func ordinalMissing(in *inquiry, w wait) (l link) {
+	in.gaps(w, func(sts *appsv1.StatefulSet, missing string, awaited *corev1.Pod) {
+		if awaited != nil || l.Chain != nil {
+			return
+		}
+		l.Blocker = notCreated(RefTo(sts), "it has not created its pod "+missing)
+		l.Chain = append(l.Chain, in.deadWebhooks(func(Webhook) bool { return true })...)
+		// While all is well, its status never shows the gap.
+		if since := closedSince(w.budget); !since.IsZero() && int(sts.Status.Replicas) < sizeOf(sts) && !in.hasDisplacedPeer(w.pod) {
+			l.evident = after(since, startPatience)
+		}
+	})
+	return l
+}
+
+// replicasMissing is for any other owner, of which only the budget's count tells.
+func replicasMissing(in *inquiry, w wait) link {
+	m, owner := in.snapshot.members(w.budget), metav1.GetControllerOfNoCopy(w.pod.obj)
+	has, expected := m.live+len(m.terminating), int(w.budget.Status.ExpectedPods)
+	if !in.overdue || !m.read || owner == nil || !pdb.NeedsScale(w.budget) || has >= expected ||
+		slices.ContainsFunc(m.pods, func(pod *corev1.Pod) bool { return podinfo.Finished(pod) || workloadKey(pod) != workloadKey(w.pod.obj) }) {
+		return link{}
+	}
+	return link{Blocker: notCreated(ownerRef(w.budget.Namespace, owner), fmt.Sprintf("only %d of its %d replicas exist", has, expected))}
+}
+
+func notCreated(workload Ref, detail string) Blocker {
+	return Blocker{Reason: ReasonNotCreated, Chain: []Cause{{workload, detail}},
+		Remedy: "See the events of " + workload.String() + " for a quota, an admission rule or a claim that refuses the pod, and check its controller."}
+}
+
+// evictionsAbandoned finds pods that the server charged to the budget and then did not delete.
+func evictionsAbandoned(in *inquiry, w wait) link {
+	charged := w.budget.Status.DisruptedPods
+	if len(charged) == 0 {
+		return link{}
+	}
+	pods := slices.DeleteFunc(slices.Clone(in.snapshot.members(w.budget).pods), func(pod *corev1.Pod) bool {
+		_, listed := charged[pod.Name]
+		return !listed || !podinfo.Serving(pod)
+	})
+	l := link{Blocker: Blocker{Reason: ReasonAbandonedEviction, Chain: blame(pods, func(pod *corev1.Pod) string {
+		return "an eviction left it running, yet the budget's status.disruptedPods counts it as gone until " + timestamp(charged[pod.Name].Add(disruptedFor))
+	})}}
+	for _, pod := range pods {
+		l.evident = earliest(l.evident, after(charged[pod.Name].Time, startPatience))
+		l.passing = l.passing || in.now.Before(charged[pod.Name].Add(disruptedFor))
+	}
+	l.remedy("Wait for the entry to expire. If it stays, check the disruption controller. If it returns, find the client that abandons its evictions.",
+		Fix{Kind: FixWait, Object: RefTo(w.budget)})
+	return l
+}
+
+func timestamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }
