@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unicode/utf8"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
@@ -469,7 +470,9 @@ var plants = []struct {
 	}},
 	{"leader", []string{rs, sts, "Cluster"}, func(s *site) finding {
 		label, root, operator := s.selectLeader(), cluster, cluster
-		s.displaced = s.rs != nil && s.IntN(2) == 0
+		if s.displaced = s.rs != nil && s.IntN(2) == 0; s.rs != nil {
+			s.pods[0].Labels["pod-template-hash"], s.rs.Spec.Template.Labels["pod-template-hash"] = "abc", "abc"
+		}
 		if s.rs != nil || s.sts != nil {
 			root, operator = s.pods[0].OwnerReferences[0].Kind+" db", theBudget
 		}
@@ -627,7 +630,7 @@ func TestPropertyAShellReadsACommandAsItsWords(t *testing.T) {
 		s.budget.Name = name
 		plan, _ := s.planAt(drain.Progress{}, noon, s.objects())
 		fix := plan.Blockers[0].Fixes[0]
-		if unsafe := name[0] == '-' || strings.ContainsAny(name, "\n\x1b\xff"); unsafe != (fix.Command == "") {
+		if unsafe := name[0] == '-' || strings.ContainsAny(name, "\n\x1b") || !utf8.ValidString(name); unsafe != (fix.Command == "") {
 			t.Fatalf("the name %q gives the command %q", name, fix.Command)
 		} else if unsafe {
 			continue

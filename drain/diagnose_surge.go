@@ -26,6 +26,8 @@ func withSurge(in *inquiry, w wait, l link) link {
 	case l.Reason != ReasonBudgetNeverAllows:
 	case w.pod.noSurge != "":
 		l.Chain = append(l.Chain, Cause{w.pod.ref, "it is not surged: " + w.pod.noSurge})
+	case slices.ContainsFunc(l.Fixes, func(fix Fix) bool { return fix.Kind == FixAskOperator }):
+		// Another replica takes over no role, and the operator has not asked for one.
 	case owner != "" && !in.policy.Surge.Enabled && !hasClaim(w.pod.obj) && w.pod.obj.Annotations[SurgeAnnotation] != "false":
 		l.Remedy += " Or drain with surge, which starts a replacement first."
 		// It costs no availability and outlives no drain, so it comes first.
