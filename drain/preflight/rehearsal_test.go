@@ -10,6 +10,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
 
 	"github.com/drainkit/drainkit/drain"
@@ -302,6 +303,28 @@ func TestASurgedPodsReplacementMustFitBesideIt(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestTheBudgetsOfOperatorsCanBeAccepted(t *testing.T) {
+	f := newFleet("a b c")
+	for _, node := range []string{"a", "b"} {
+		f.app("engine-"+node, node, func(p *corev1.Pod) {
+			p.OwnerReferences[0].APIVersion, p.OwnerReferences[0].Kind = "example.com/v1", "Engine"
+		})
+		f.objects = f.objects[:len(f.objects)-1] // it has no ReplicaSet
+		budget := f.budget("engine-"+node, 0, 0)
+		budget.Name += "-0" // after its pod
+		budget.Spec.MaxUnavailable, budget.Spec.MinAvailable = nil, ptr.To(intstr.FromInt32(1))
+		budget.Status.ExpectedPods, budget.Status.CurrentHealthy, budget.Status.DesiredHealthy = 1, 1, 1
+	}
+	f.app("db", "c")
+	f.budget("db", 0, 0)
+	wantWaves(t, f.check(t, preflight.Options{}), "")
+
+	r := f.check(t, preflight.Options{AcceptOperatorBudgets: true})
+	wantWaves(t, r, "a | b")
+	wantFindings(t, r, "BudgetNeverAllows db [c] 1")
+	wantWarnings(t, r, "AwaitsOperator [a b]")
 }
 
 func TestLongGracePeriods(t *testing.T) {
