@@ -45,7 +45,9 @@ func TestClusterAPI(t *testing.T) {
 			c.drain(seed, w, preset.ClusterAPI(options), func() pass { return clusterAPIPass(c.t, server, cluster, machine) })
 		}
 		c.mustHaveSeen(evicted, later, terminating, awaited, stays)
-	})
+	}, difference{"Awaited pod on an unreachable node", func(ours drain.PodPlan, theirs fate) bool {
+		return theirs == awaited && ours.State == drain.StateAbandoned
+	}})
 }
 
 func (w *world) rule(name string) clusterv1.MachineDrainRule {

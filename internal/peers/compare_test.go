@@ -81,6 +81,9 @@ var fixes = []difference{
 	{"CSI node plugin of a pod that stays", func(ours drain.PodPlan, _ fate) bool {
 		return ours.Object.Annotations[csi.ServesAnnotation] == "NodePlugin=disk" && strings.HasSuffix(ours.Detail, "which stays")
 	}},
+	{"User of a CSI node plugin that does not serve", func(ours drain.PodPlan, theirs fate) bool {
+		return theirs == evicted && (strings.Contains(ours.Detail, "the node plugin of disk ") || strings.HasPrefix(ours.Detail, "it could not unmount"))
+	}},
 }
 
 // pass is the peer's answer for each pod by name, and the pods that it expects
@@ -100,7 +103,7 @@ type comparison struct {
 	pods, passes int
 }
 
-func inBothModes(t *testing.T, always []difference, test func(*comparison)) {
+func inBothModes(t *testing.T, always []difference, test func(*comparison), ownFixes ...difference) {
 	table, err := os.ReadFile("../../docs/migrating.md")
 	if err != nil {
 		t.Fatal(err)
@@ -109,7 +112,7 @@ func inBothModes(t *testing.T, always []difference, test func(*comparison)) {
 		t.Run(name, func(t *testing.T) {
 			c := &comparison{t: t, peerVerdicts: peerVerdicts, allowed: always, reached: map[string]int{}, seen: map[fate]int{}}
 			if !peerVerdicts {
-				c.allowed = slices.Concat(fixes, always)
+				c.allowed = slices.Concat(fixes, always, ownFixes)
 			}
 			test(c)
 			for _, d := range c.allowed {

@@ -23,6 +23,7 @@ import (
 	kdrain "k8s.io/kubectl/pkg/drain"
 	"k8s.io/utils/ptr"
 
+	"github.com/drainkit/drainkit/csi"
 	"github.com/drainkit/drainkit/drain/adapter/kubectl"
 	"github.com/drainkit/drainkit/drain/drainer"
 )
@@ -37,6 +38,12 @@ func pod(name string) *corev1.Pod {
 	switch name {
 	case "agent":
 		p.OwnerReferences[0].Kind = "DaemonSet"
+	case "failed-agent":
+		p.OwnerReferences[0].Kind, p.OwnerReferences[0].Name, p.Status.Phase = "DaemonSet", "agent", corev1.PodFailed
+	case "a-provider":
+		p.Annotations = map[string]string{csi.ServesAnnotation: "Controller=disk"}
+	case "user":
+		p.Spec.Volumes = []corev1.Volume{{Name: "v", VolumeSource: corev1.VolumeSource{CSI: &corev1.CSIVolumeSource{Driver: "disk"}}}}
 	case "bare":
 		p.OwnerReferences = nil
 	case "cache":
@@ -109,7 +116,7 @@ func tell(t *testing.T, run func(*kubectl.Helper, string) error, helper kubectl.
 			}
 		}
 		err = run(&helper, "a")
-		lines = slices.Sorted(slices.Values(s.lines))
+		lines = s.lines
 	})
 	return lines, err
 }
@@ -147,9 +154,20 @@ func TestACallerSeesWhatKubectlShows(t *testing.T) {
 	} {
 		want, theirs := tell(t, kdrain.RunNodeDrain, c.helper, strings.Fields(c.pods)...)
 		got, ours := tell(t, kubectl.RunNodeDrain, c.helper, strings.Fields(c.pods)...)
+		slices.Sort(got)
+		slices.Sort(want)
 		if !slices.Equal(got, want) || !strings.HasPrefix(fmt.Sprint(ours), fmt.Sprint(theirs)) {
 			t.Errorf("%s:\nours:    %q, %v\nkubectl: %q, %v", name, got, ours, want, theirs)
 		}
+	}
+}
+
+func TestNoLoopAndProvidersLast(t *testing.T) {
+	lines, err := tell(t, kubectl.RunNodeDrain, kubectl.Helper{IgnoreAllDaemonSets: true}, "a-provider", "failed-agent", "user")
+	lines = slices.DeleteFunc(lines, func(line string) bool { return !strings.HasPrefix(line, "started") && !strings.HasPrefix(line, "gone") })
+	// The pass that finds the user gone evicts the provider before it reports.
+	if err != nil || !slices.Equal(lines, []string{"started user true", "started a-provider true", "gone user true", "gone a-provider true"}) {
+		t.Errorf("%q, %v", lines, err)
 	}
 }
 
