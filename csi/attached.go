@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
+	"maps"
 	"slices"
 	"strings"
 
@@ -153,6 +154,14 @@ func byAttachmentName(list []Attachment, node string) map[string]corev1.UniqueVo
 		}
 	}
 	return names
+}
+
+// AttachmentNames returns, sorted, the names of the VolumeAttachments of the CSI volumes in a node's status.
+func AttachmentNames(node *corev1.Node) []string {
+	if node == nil || len(node.Status.VolumesAttached)+len(node.Status.VolumesInUse) == 0 {
+		return nil
+	}
+	return slices.Sorted(maps.Keys(byAttachmentName(fromStatus(node), node.Name)))
 }
 
 func splitCSIName(name corev1.UniqueVolumeName) (driver, handle string) {

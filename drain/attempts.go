@@ -13,8 +13,14 @@ import (
 )
 
 const (
-	// probeEvery is how often a pod is tried while its budget shows no room.
-	probeEvery = 30 * time.Second
+	// While its budget shows no room, a pod is tried at moments that are fixed by
+	// the drain's start, so that no try has to be stored. Their gaps double from
+	// probeEvery to lastProbe, and each lasts probeFor. A host that misses them all
+	// gets a try after probeAtLast.
+	probeEvery  = 30 * time.Second
+	lastProbe   = 4 * time.Minute
+	probeFor    = 3 * time.Second
+	probeAtLast = heartbeatEvery
 	// firstRetry doubles with each failure, up to lastRetry.
 	firstRetry = 250 * time.Millisecond
 	lastRetry  = 10 * time.Second
@@ -79,7 +85,7 @@ type attempt struct {
 func (p Progress) Record(action Action, err error, now time.Time) Progress {
 	now = now.UTC()
 	k := podKey(action.Pod)
-	a := attempt{At: now}
+	a, before := attempt{At: now}, p.s.Attempts[k]
 	if a.Answer, a.Text = answerOf(err, action.Pod); err == nil && action.Patch != "" {
 		// The next read shows the change. Unlike a removal, it does not end the pod.
 		p.s.Attempts = maps.Clone(p.s.Attempts)
@@ -113,7 +119,7 @@ func (p Progress) Record(action Action, err error, now time.Time) Progress {
 	}
 	attempts[k] = a
 	p.s.Attempts = attempts
-	if a.Answer != answerAccepted {
+	if repeated := action.Probe && a.Failures == 0 && before.Failures == 0 && a.Answer == before.Answer; a.Answer != answerAccepted && (!repeated || now.Sub(before.At) >= probeAtLast) {
 		p.s.revise(now)
 	}
 	return p
@@ -161,11 +167,22 @@ func (a attempt) retryAt() time.Time {
 }
 
 // probeAt is when a pod that is not expected to leave may be tried again.
-func (a attempt) probeAt() time.Time {
-	if a.Answer == "" {
+func (a attempt) probeAt(started, now time.Time) time.Time {
+	switch {
+	case a.Answer == "":
 		return time.Time{}
+	case a.Failures > 0:
+		return a.At.Add(probeEvery)
 	}
-	return a.At.Add(probeEvery)
+	from := max(a.At.Sub(started)+probeEvery/2, now.Sub(started)-probeFor)
+	at, gap := probeEvery, probeEvery
+	for ; at <= from && gap < lastProbe; at += gap {
+		gap *= 2
+	}
+	if at <= from {
+		at += (from - at + lastProbe).Truncate(lastProbe)
+	}
+	return earliest(started.Add(at), a.At.Add(probeAtLast))
 }
 
 func (a attempt) describe() string {

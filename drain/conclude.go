@@ -31,7 +31,12 @@ func conclude(s *scene, v *verdicts, g *graph, t *volumes, a *agenda, findings [
 	plan.report(reported)
 
 	progress := a.progress
-	plan.RequeueAfter = min(v.alarm.wake, t.alarm.wake, a.alarm.wake, alarm.wake, max(fastestPoll, s.now.Sub(progress.Moved)/4))
+	progress.keepProofs(s, findings)
+	slowing := time.Duration(4)
+	if !moving {
+		slowing = 2
+	}
+	plan.RequeueAfter = min(v.alarm.wake, t.alarm.wake, a.alarm.wake, alarm.wake, max(fastestPoll, s.now.Sub(progress.Moved)/slowing))
 	if len(plan.Actions) > 0 {
 		plan.RequeueAfter = min(plan.RequeueAfter, soon)
 	}
@@ -64,6 +69,9 @@ func podPlans(v *verdicts, g *graph, a *agenda) []PodPlan {
 			State: cmp.Or(pod.stays, standing.state), Detail: cmp.Or(pod.why, standing.detail), Budget: standing.budget, NoSurge: pod.noSurge}
 		if su := pod.surge; su != nil && su.wanted && su.fleet != nil {
 			plans[i].Surge = &SurgePlan{RefTo(su.fleet.deployment), su.ticket.released()}
+		}
+		if place.peer != nil {
+			plans[i].WaitsFor = []Dependency{{pod.ref, place.peer.on, UntilDetached, place.peer.reason}}
 		}
 		for j := 0; j < len(place.edges) && !pod.terminating; j++ {
 			e := place.edges[j]

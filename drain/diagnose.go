@@ -2,6 +2,7 @@ package drain
 
 import (
 	"cmp"
+	"slices"
 	"sync"
 	"time"
 
@@ -29,6 +30,8 @@ func (in *inquiry) explain(w wait) link {
 		return first(podsWaitForEachOther)
 	case waitDeadlock:
 		return first(pluginLacksRoom)
+	case waitPeer:
+		return first(peerNeedsPod)
 	case waitCompletion:
 		return first(stillRunning)
 	case waitGrace:
@@ -159,6 +162,7 @@ func diagnose(s *scene, v *verdicts, a *agenda) []finding {
 		}
 		return present
 	})
+	probing := slices.ContainsFunc(a.actions, func(action Action) bool { return action.Probe })
 	findings, links := make([]finding, len(a.waits)), make([]link, len(a.waits))
 	// Waits on one object mostly ask the same, so the last answer about each is kept.
 	last := make(map[any]finding, len(a.waits))
@@ -168,7 +172,10 @@ func diagnose(s *scene, v *verdicts, a *agenda) []finding {
 			findings[i] = finding{w, earlier.link}
 			continue
 		}
-		links[i] = in.follow(*w)
+		var recalled bool
+		if links[i], recalled = in.recall(w, probing); !recalled {
+			links[i] = in.follow(*w)
+		}
 		findings[i] = finding{w, &links[i]}
 		last[w.object()] = findings[i]
 	}

@@ -19,7 +19,7 @@ func TestG10SurgeInRandomFleets(t *testing.T) {
 		}
 	}
 	for _, thing := range []string{string(drain.ActionReserve), string(drain.ActionRelease), string(drain.ActionRestore), string(drain.ActionEvict),
-		string(drain.ActionDelete), string(drain.ReasonSurgeWaiting), string(drain.Drained), string(drain.Blocked), string(drain.TimedOut)} {
+		string(drain.ActionDelete), string(drain.ReasonSurgeWaiting), string(drain.ReasonOtherDrain), string(drain.Drained), string(drain.Blocked), string(drain.TimedOut)} {
 		if !reached[thing] {
 			t.Errorf("no world reaches %s", thing)
 		}
@@ -27,6 +27,7 @@ func TestG10SurgeInRandomFleets(t *testing.T) {
 }
 
 // smallFleets has one Deployment, with and without a budget: alone on a node, twice on it, and on two nodes.
+// The last has a CSI controller on one node, and its user on another.
 func smallFleets() (all []fleets.World) {
 	for _, on := range [][]int{{0}, {0, 0}, {0, 1}} {
 		for _, budget := range []string{"", "min 1", "min 100%"} {
@@ -34,7 +35,8 @@ func smallFleets() (all []fleets.World) {
 				Deployments: []fleets.Deployment{{On: on, Budget: budget}}})
 		}
 	}
-	return all
+	return append(all, fleets.World{Nodes: 2, Turns: []int{1}, Policy: all[0].Policy,
+		Deployments: []fleets.Deployment{{On: []int{0}, Serves: true}, {On: []int{1}, Uses: true}}})
 }
 
 func TestG10EveryFaultAtEveryCallOfSmallFleets(t *testing.T) {

@@ -18,6 +18,7 @@ type place struct {
 	// order is the verdict's, raised to that of any pod that this one waits for.
 	order int32
 	cycle *cycle
+	peer  *peerHold
 	// awaited means that another pod has an edge to this one.
 	awaited bool
 	// served means that one of those is a provider.
@@ -61,7 +62,8 @@ func (g *graph) add(pod *resident, e edge) {
 }
 
 func (g *graph) hasUsers(pod *resident) bool {
-	return slices.ContainsFunc(g.of(pod).edges, func(e edge) bool { return e.provider })
+	p := g.of(pod)
+	return p.peer != nil && p.peer.provider || slices.ContainsFunc(p.edges, func(e edge) bool { return e.provider })
 }
 
 // holding returns no edges for a pod that goes by itself, whatever it depends on.
@@ -114,10 +116,10 @@ func (g *graph) settle(pods []*resident) {
 
 	var overridden []Warning
 	waiters, seen := g.waiters(pods), map[*resident]bool{}
-	slices.SortStableFunc(awaited, func(a, b *resident) int { return cmp.Compare(b.verdict.Order, a.verdict.Order) })
+	slices.SortStableFunc(awaited, func(a, b *resident) int { return cmp.Compare(g.of(b).order, g.of(a).order) })
 	for _, latest := range awaited {
 		visitWaiters(waiters, latest, seen, func(pod *resident) {
-			if own, raised := pod.verdict.Order, latest.verdict.Order; raised > own {
+			if own, raised := g.of(pod).order, g.of(latest).order; raised > own {
 				g.of(pod).order = raised
 				overridden = append(overridden, Warning{WarningOrderOverridden, pod.ref,
 					fmt.Sprintf("it goes at order %d, not %d, as it must outlast %s", raised, own, latest.ref.path())})

@@ -13,6 +13,9 @@ func order(s *scene, v *verdicts) (*graph, error) {
 	g := newGraph(v.pods)
 	g.addProviderEdges(s, v)
 	if v.terms.kubeletActs {
+		if len(s.policy.Peers) > 0 {
+			g.addPeerHolds(s, v)
+		}
 		if err := g.addPolicyEdges(s, v); err != nil {
 			return nil, err
 		}
@@ -99,6 +102,9 @@ func (g *graph) addPolicyEdges(s *scene, v *verdicts) error {
 // edges yield to all others, so they never close a cycle.
 func (g *graph) addWebhookEdges(s *scene, v *verdicts) {
 	hooks := s.snapshot.Webhooks()
+	if len(s.policy.Peers) > 0 {
+		hooks = g.holdLastBackends(s, v, hooks)
+	}
 	last := make([]*resident, len(hooks))
 	for i, hook := range hooks {
 		last[i] = lastBackend(v, hook)

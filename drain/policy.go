@@ -49,6 +49,10 @@ type Policy struct {
 	// OrderWebhooks makes the last backends of a fail-closed pod webhook go
 	// last. It reads webhook configurations, Services and their pods.
 	OrderWebhooks bool
+	// Peers names the other nodes whose drains go with this one and have not
+	// ended. A CSI controller, storage server or webhook backend then outlasts
+	// its users on those too. drainer.RunPool sets it.
+	Peers []string
 
 	// GraceSeconds, if set, replaces each pod's grace period.
 	GraceSeconds *int64

@@ -31,6 +31,10 @@ func (p Progress) Revision() int { return p.s.Revision }
 // when work came back after it was Drained. It is zero before the first plan.
 func (p Progress) Started() time.Time { return p.s.Started }
 
+// Attachments names the VolumeAttachments of the CSI volumes that the drain has
+// seen in the node's status. A reader can get these instead of listing them all.
+func (p Progress) Attachments() []string { return slices.Clone(p.s.Attachments) }
+
 // OwnsCordon reports whether the drain, rather than someone else, made the
 // node unschedulable.
 func (p Progress) OwnsCordon() bool { return p.s.Marks.Unschedulable }

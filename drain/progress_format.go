@@ -59,6 +59,10 @@ type state struct {
 	Detaching map[key]time.Time `json:"detaching,omitempty"`
 	Handoffs  []handoff         `json:"handoffs,omitempty"`
 	Surges    map[key]surgeNote `json:"surges,omitempty"`
+	// Proofs are the proven blockers of budgets.
+	Proofs map[key]Blocker `json:"proofs,omitempty"`
+	// Attachments names the VolumeAttachments that the node's status has shown.
+	Attachments []string `json:"attachments,omitempty"`
 	// Waiters numbers the pods that handoffs hold.
 	Waiters []key `json:"waiters,omitempty"`
 	// Mixed lists the budgets from which the drain took a pod whose owner has no size that can be read.

@@ -11,7 +11,7 @@ import (
 
 const (
 	// heartbeatEvery and abandonedAfter tell a slow drain from a forgotten one.
-	heartbeatEvery = 10 * time.Minute
+	heartbeatEvery = 10*time.Minute + 30*time.Second
 	abandonedAfter = time.Hour
 	// taintLag is how long the node lifecycle controller may take to follow a cordon.
 	taintLag = 30 * time.Second
@@ -63,9 +63,7 @@ func (p Progress) current(in *scene) state {
 		p = p.renewed()
 	}
 	s := p.s.clone()
-	if !stamp.IsZero() && !stamp.Equal(s.Cordoned) {
-		s.Cordoned, s.unsaved = stamp, true
-	}
+	s.Cordoned = cmp.Or(stamp, s.Cordoned)
 	s.Timeout, s.Written = in.policy.Timeout, cmp.Or(written, s.Written)
 	s.dropFuture(in.now)
 	return s
@@ -126,7 +124,7 @@ func (s *state) lapsed(in *scene, stamp time.Time) bool {
 		// The node has been closed ever since, so whatever is on it has returned.
 		return false
 	case s.Timeout != in.policy.Timeout && !s.Finished:
-		return s.Expired || idle > heartbeatEvery+time.Minute
+		return s.Expired || idle > heartbeatEvery+30*time.Second
 	}
 	return idle > abandonedAfter
 }

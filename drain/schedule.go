@@ -72,6 +72,9 @@ func schedule(in *scene, v *verdicts, g *graph, t *volumes) *agenda {
 			s.queue(pod, "another pod is refused")
 		case len(place.edges) > 0:
 			s.queue(pod, "it waits for "+place.edges[0].on.ref.path()+": "+place.edges[0].reason)
+		case place.peer != nil:
+			s.await(pod, holds, subject{kind: waitPeer, peer: place.peer})
+			s.queue(pod, "it waits for "+place.peer.on.path()+" on node "+place.peer.node.Name+": "+place.peer.reason)
 		case place.order > gate:
 			s.queue(pod, fmt.Sprintf("pods of order %d go first", gate))
 		case t.unmounting[pod] != nil:

@@ -187,7 +187,7 @@ func (s *scheduler) awaitBudget(c candidate, refilling bool) bool {
 	if a.Answer == answerFailed || a.Answer == answerDeferred {
 		return s.alarm.reached(a.retryAt())
 	}
-	return s.alarm.reached(a.probeAt())
+	return s.alarm.reached(a.probeAt(s.progress.Started, s.now))
 }
 
 // awaitAnswer handles a pod that nothing visible holds back, and reports

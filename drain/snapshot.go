@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // Snapshot is what has been read of a cluster. It tells "not read" from "none
@@ -17,7 +18,7 @@ type Snapshot struct {
 	data *snapshotData
 	// misses, in the view that one plan uses, collects the lookups that
 	// found nothing read.
-	misses *[]Query
+	misses sets.Set[Query]
 }
 
 type objectKey struct {
@@ -168,7 +169,7 @@ func insertByName(list []runtime.Object, obj runtime.Object) []runtime.Object {
 }
 
 // view returns the same contents, with unanswered lookups noted in misses.
-func (s *Snapshot) view(misses *[]Query) *Snapshot {
+func (s *Snapshot) view(misses sets.Set[Query]) *Snapshot {
 	v := &Snapshot{misses: misses}
 	if s != nil {
 		v.data = s.data

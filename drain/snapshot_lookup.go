@@ -23,8 +23,8 @@ func (s *Snapshot) Has(q Query) bool {
 		q.Namespace != "" && d.read[Query{Kind: q.Kind, Namespace: q.Namespace}]) {
 		return true
 	}
-	if s.misses != nil && !slices.Contains(*s.misses, q) {
-		*s.misses = append(*s.misses, q)
+	if s.misses != nil {
+		s.misses.Insert(q)
 	}
 	return false
 }

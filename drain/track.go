@@ -45,6 +45,9 @@ func track(s *scene, v *verdicts, g *graph) *volumes {
 	if !v.terms.awaitsDetach {
 		t.progress.Handoffs, t.progress.Waiters = nil, nil
 	}
+	if !s.policy.Volumes.SkipDetachWait {
+		t.progress.noteAttachments(s.node)
+	}
 	handsOff := v.terms.awaitsDetach && (len(t.progress.Handoffs) > 0 || needsHandoffs(v, g))
 	providerNext := slices.ContainsFunc(v.providers(), func(pod *resident) bool { return !g.hasUsers(pod) })
 	// A running clock has to be watched, as a returning pod stops it.
@@ -69,6 +72,15 @@ func track(s *scene, v *verdicts, g *graph) *volumes {
 	t.progress.noteMeasure(measureOf(s, v, len(t.listed)), s.now)
 	t.stalled = t.alarm.elapsed(t.progress.Moved, s.policy.StallAfter)
 	return t
+}
+
+// noteAttachments remembers names, as a volume leaves the node's status before it has detached.
+func (s *state) noteAttachments(node *corev1.Node) {
+	for _, name := range csi.AttachmentNames(node) {
+		if at, known := slices.BinarySearch(s.Attachments, name); !known && len(s.Attachments) < maxCount {
+			s.Attachments, s.unsaved = slices.Insert(slices.Clip(s.Attachments), at, name), true
+		}
+	}
 }
 
 func readAttachments(s *scene, everywhere bool) (attachments []*storagev1.VolumeAttachment, elsewhere map[string]bool) {

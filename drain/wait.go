@@ -28,6 +28,7 @@ type subject struct {
 	// outage is set for any wait that a node plugin's outage may explain.
 	outage *csi.Outage
 	other  *resident
+	peer   *peerHold
 }
 
 type waitKind uint8
@@ -40,6 +41,7 @@ const (
 	waitDeadlock             // for the plugin of deadlock to start
 	waitPlugin               // for outage to end
 	waitUnmount              // for the finished pod other to be unmounted
+	waitPeer                 // for another node of the set to let go of peer
 	waitCompletion           // for the pod to finish
 	waitGrace                // for the pod's grace period to end
 	waitTermination          // for the pod to go, which has been due since

@@ -75,11 +75,14 @@ func (s *session) apply(ctx context.Context, plan drain.Plan) {
 					return
 				}
 				charged = false
-				if s.flights.depart(action, clock.Now()) {
-					err := s.sendWhole(ctx, action)
-					s.flights.land(result{action, err, clock.Now()}, err != nil && ctx.Err() != nil)
-					charged = err == nil
-				}
+				s.inLane(ctx, action, stop, func() bool {
+					if s.flights.depart(action, clock.Now()) {
+						err := s.sendWhole(ctx, action)
+						s.flights.land(result{action, err, clock.Now()}, err != nil && ctx.Err() != nil)
+						charged = err == nil
+					}
+					return charged
+				})
 			}
 		})
 	})

@@ -40,6 +40,8 @@ type Config struct {
 	// Departures remembers the pods for which a PodGone event is due. The default
 	// is the Drainer's own, so a host that makes one for each Step shares this.
 	Departures *Departures
+	// FailOn makes Run return ErrBlocked as soon as a blocker has one of these reasons.
+	FailOn []drain.Reason
 	// Clock defaults to the real one.
 	Clock clock.Clock
 	// OnEvent is called on the caller's goroutine, and should not block.

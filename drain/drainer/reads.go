@@ -1,6 +1,7 @@
 package drainer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,6 +26,8 @@ type reads struct {
 	// mayCache permits caches, and cached tells whether one answered.
 	mayCache, cached bool
 	skipped          []drain.Query
+	// attachments are the names in the latest plan's Progress.
+	attachments []string
 }
 
 func (s *session) newReads(node *corev1.Node, mayCache bool) *reads {
@@ -40,7 +43,7 @@ func (s *session) readNode(ctx context.Context, live bool) error {
 	q := drain.Query{Kind: drain.KindNode, Name: s.name}
 	if !live && s.watches != nil && s.node != nil {
 		// The watch may lag behind our own last patch.
-		objects, err := s.watches.Read(ctx, q)
+		objects, err := s.watches.read(ctx, q, s.waker)
 		if node := findNode(objects, s.name); err == nil && node != nil && node.UID == s.uid {
 			if order, ok := compareVersions(node.ResourceVersion, s.node.ResourceVersion); ok {
 				if order > 0 {
@@ -84,10 +87,11 @@ func (s *session) plan(ctx context.Context, r *reads, progress drain.Progress) (
 		if err := s.fetch(ctx, r, wanted); err != nil {
 			return drain.Plan{}, err
 		}
-		plan, err := s.config.Policy.Plan(&r.snapshot, s.name, progress, s.config.Clock.Now())
+		plan, err := s.policy().Plan(&r.snapshot, s.name, progress, s.config.Clock.Now())
 		if err != nil {
 			return plan, lastingError{err}
 		}
+		r.attachments = plan.Progress.Attachments()
 		wanted = slices.DeleteFunc(slices.Clone(plan.Unread), func(q drain.Query) bool { return slices.Contains(r.skipped, q) })
 		if len(wanted) == 0 {
 			return plan, nil
@@ -105,7 +109,7 @@ func (s *session) fetch(ctx context.Context, r *reads, queries []drain.Query) er
 	answers := make([]answer, len(queries))
 	s.each(len(queries), func(i int) {
 		a := &answers[i]
-		if a.objects, a.cached, a.err = s.read(ctx, queries[i], r.mayCache); a.err == nil {
+		if a.objects, a.cached, a.err = s.read(ctx, queries[i], r); a.err == nil {
 			a.err = checkTypes(queries[i], a.objects)
 		}
 	})
@@ -139,7 +143,8 @@ func (s *session) isOwnPods(q drain.Query) bool { return q.Kind == drain.KindPod
 
 // read never takes the node's pods from the host's cache: an eviction of a pod
 // that was replaced fails, yet costs its budget one disruption for two minutes.
-func (s *session) read(ctx context.Context, q drain.Query, mayCache bool) (objects []runtime.Object, cached bool, err error) {
+func (s *session) read(ctx context.Context, q drain.Query, r *reads) (objects []runtime.Object, cached bool, err error) {
+	mayCache := r.mayCache
 	// Run needs its own watch on budgets, to wake when one opens.
 	watched := s.watches != nil && q.Kind == drain.KindBudget
 	if mayCache && s.config.Cache != nil && !s.isOwnPods(q) && !watched {
@@ -149,8 +154,11 @@ func (s *session) read(ctx context.Context, q drain.Query, mayCache bool) (objec
 			return objects, true, err
 		}
 	}
+	if client, pages := s.config.Client.(pagingReader); pages && q.Kind == drain.KindAttachment && q.Node == s.name {
+		return s.readAttachments(ctx, client, q, r)
+	}
 	if mayCache && s.watches != nil {
-		objects, err = s.watches.Read(ctx, q)
+		objects, err = s.watches.read(ctx, q, s.waker)
 		return objects, true, err
 	}
 	objects, err = s.config.Client.Read(ctx, q)
@@ -164,6 +172,9 @@ func (s *session) read(ctx context.Context, q drain.Query, mayCache bool) (objec
 func (s *session) canSkip(q drain.Query, err error) bool {
 	// Without these a pod would be evicted that was to be surged.
 	if s.config.Policy.Surge.Enabled && slices.Contains([]drain.Kind{drain.KindDeployment, drain.KindReplicaSet, drain.KindPod, drain.KindBudget}, q.Kind) {
+		return false
+	}
+	if slices.Contains(s.policy().Peers, cmp.Or(q.Node, q.Name)) && (q.Kind == drain.KindNode || q.Kind == drain.KindPod) {
 		return false
 	}
 	switch q.Kind {

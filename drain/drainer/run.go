@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -38,9 +39,18 @@ const (
 // evictions in flight up to five seconds, and leaves the node cordoned and the drain
 // ready to resume.
 func (d *Drainer) Run(ctx context.Context, node string) (drain.Plan, error) {
-	d = &Drainer{config: d.config} // Its deadline is pinned below.
 	s := d.session(node)
-	s.running, s.resume = true, true
+	if client, ok := d.config.Client.(watchingReader); ok {
+		s.watches = newWatchCache(ctx, client, d.config.Clock, node)
+		defer s.watches.close()
+	}
+	s.resume = true
+	return s.run(ctx)
+}
+
+func (s *session) run(ctx context.Context) (drain.Plan, error) {
+	d, node := &Drainer{config: s.config}, s.name // Its deadline is pinned below.
+	s.Drainer, s.running = d, true
 	// An eviction in flight would not keep its turn from the next volume pod.
 	if d.config.Concurrency > 1 && !d.config.Policy.Volumes.Serial {
 		var cancel context.CancelFunc
@@ -50,12 +60,6 @@ func (d *Drainer) Run(ctx context.Context, node string) (drain.Plan, error) {
 			s.flights.running.Wait()
 			_ = s.record() // The drain is over, and only the events are still due.
 		}()
-	}
-	var changed <-chan struct{}
-	if client, ok := d.config.Client.(watchingReader); ok {
-		s.watches = newWatchCache(ctx, client, d.config.Clock, node)
-		defer s.watches.close()
-		changed = s.watches.changed
 	}
 
 	clock := d.config.Clock
@@ -70,14 +74,17 @@ func (d *Drainer) Run(ctx context.Context, node string) (drain.Plan, error) {
 			last, d.config.Policy.Deadline = plan, plan.Deadline
 		}
 		lasting := failures.lasting(err, s.uid != "", clock.Now())
-		wait, wake := plan.RequeueAfter, changed
+		wait, wake := plan.RequeueAfter, s.waker
 		switch {
 		case err == nil && s.ends(plan):
 			return plan, outcomeError(plan.Outcome)
 		case ctx.Err() != nil:
 			return last, ctx.Err()
 		case err == nil:
-			backoff = firstBackoff
+			if backoff = firstBackoff; s.pool != nil && s.watches != nil && !slices.ContainsFunc(plan.Actions, func(a drain.Action) bool { return !a.Probe }) {
+				// The lanes hold probes back, and an opening budget wakes the drain.
+				wait = max(wait, yieldFor)
+			}
 		case lasting:
 			return last, err
 		case !last.Deadline.IsZero() && !clock.Now().Before(last.Deadline.Add(s.overtime())):

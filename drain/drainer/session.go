@@ -33,6 +33,14 @@ type session struct {
 	started  time.Time
 	restarts int
 	flights  flights
+	// waker has a value when a watch has delivered something that this drain reads.
+	waker chan struct{}
+	// In a pool, rank is the node's place, and freed tells that it has given its slot up.
+	pool  *pool
+	rank  int
+	freed bool
+	// These tell whether the cluster has too many VolumeAttachments to list, and whether the node has any.
+	manyAttachments, hasAttachments bool
 	// settled are the pods that the server has said are going or gone.
 	settled sets.Set[drain.Ref]
 	// patched holds the last answer to a patch of each pod.
@@ -40,7 +48,8 @@ type session struct {
 }
 
 func (d *Drainer) session(node string) *session {
-	return &session{Drainer: d, name: node, uid: d.config.NodeUID, settled: sets.New[drain.Ref](), patched: map[drain.Ref]result{}}
+	return &session{Drainer: d, name: node, uid: d.config.NodeUID, settled: sets.New[drain.Ref](), patched: map[drain.Ref]result{},
+		waker: make(chan struct{}, 1)}
 }
 
 // errUnconfirmed ends a pass that would end the drain, or remove a pod twice, on cached reads.
@@ -62,8 +71,10 @@ func (s *session) step(ctx context.Context) (drain.Plan, error) {
 
 // ends reports whether the caller stops at this plan.
 func (s *session) ends(plan drain.Plan) bool {
-	return plan.Final() || s.config.FailFast && plan.Outcome == drain.Blocked &&
-		!slices.ContainsFunc(plan.Blockers, func(b drain.Blocker) bool { return b.Reason == drain.ReasonEvictionDeferred })
+	has := func(reasons ...drain.Reason) bool {
+		return slices.ContainsFunc(plan.Blockers, func(b drain.Blocker) bool { return slices.Contains(reasons, b.Reason) })
+	}
+	return plan.Final() || s.config.FailFast && plan.Outcome == drain.Blocked && !has(drain.ReasonEvictionDeferred) || s.running && has(s.config.FailOn...)
 }
 
 // pass is: cordon, read, plan, save, act, record, and plan again to report.
@@ -94,6 +105,9 @@ func (s *session) pass(ctx context.Context, live bool) (drain.Plan, error) {
 		return drain.Plan{}, errUnconfirmed
 	}
 
+	if s.pool != nil {
+		s.pool.lanes.want(s.rank, &plan)
+	}
 	var actErr error
 	if len(plan.Actions) > 0 {
 		if err := s.save(ctx, plan.Progress); err != nil {

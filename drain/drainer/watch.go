@@ -10,13 +10,17 @@ import (
 	"sync"
 	"time"
 
+	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/utils/clock"
 
 	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/internal/pdb"
 )
 
 // How long Run reuses an answer.
@@ -29,21 +33,21 @@ const (
 	rewatchAfter = time.Second
 )
 
-// watchCache answers the reads of one Run. It lists and watches what a drain
+// watchCache answers the reads of one Run or RunPool. It lists and watches what a drain
 // waits on, and remembers the rest for a while. A watch that ends is dropped,
 // and the next read lists and watches again.
 type watchCache struct {
-	ctx    context.Context
-	cancel context.CancelFunc
-	client watchingReader
-	clock  clock.Clock
-	node   string
-	// changed has a value when a watch has delivered since the last receive.
-	changed chan struct{}
+	ctx     context.Context
+	cancel  context.CancelFunc
+	client  watchingReader
+	clock   clock.Clock
+	nodes   sets.Set[string]
 	running sync.WaitGroup
 
 	mu      sync.Mutex
 	entries map[drain.Query]*cacheEntry
+	// readers holds, for each query, a lock on reading it and the drains to wake when it changes.
+	readers map[drain.Query]*readers
 	// watchAfter holds when each query may next be watched, and pollUntil when any may.
 	pollUntil  time.Time
 	watchAfter map[drain.Query]time.Time
@@ -56,6 +60,11 @@ type watchingReader interface {
 	Watcher
 }
 
+type readers struct {
+	turn   chan struct{}
+	wakers sets.Set[chan struct{}]
+}
+
 type cacheEntry struct {
 	objects map[drain.Ref]runtime.Object
 	err     error
@@ -63,8 +72,8 @@ type cacheEntry struct {
 	stop    context.CancelFunc
 }
 
-func newWatchCache(ctx context.Context, client watchingReader, clock clock.Clock, node string) *watchCache {
-	c := &watchCache{client: client, clock: clock, node: node, changed: make(chan struct{}, 1),
+func newWatchCache(ctx context.Context, client watchingReader, clock clock.Clock, nodes ...string) *watchCache {
+	c := &watchCache{client: client, clock: clock, nodes: sets.New(nodes...), readers: map[drain.Query]*readers{},
 		entries: map[drain.Query]*cacheEntry{}, watchAfter: map[drain.Query]time.Time{}, forbidden: map[drain.Query]int{}}
 	c.ctx, c.cancel = context.WithCancel(ctx)
 	return c
@@ -79,15 +88,34 @@ func (c *watchCache) close() {
 func (c *watchCache) awaited(q drain.Query) bool {
 	switch q.Kind {
 	case drain.KindNode:
-		return q.Name == c.node
+		return c.nodes.Has(q.Name)
 	case drain.KindPod:
 		return !q.Unscheduled && q.Name == ""
 	}
 	return q.Kind == drain.KindBudget || q.Kind == drain.KindAttachment
 }
 
-// Read must not be called twice at once for one query.
-func (c *watchCache) Read(ctx context.Context, q drain.Query) ([]runtime.Object, error) {
+// readersOf adds a drain to those that a query wakes. In a pool the pods behind
+// a budget wake nobody, as each change would wake every drain.
+func (c *watchCache) readersOf(q drain.Query, waker chan struct{}) *readers {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.readers[q] == nil {
+		c.readers[q] = &readers{turn: make(chan struct{}, 1), wakers: sets.New[chan struct{}]()}
+	}
+	if len(c.nodes) == 1 || q.Kind != drain.KindPod || q.Labels == "" {
+		c.readers[q].wakers.Insert(waker)
+	}
+	return c.readers[q]
+}
+
+func (c *watchCache) read(ctx context.Context, q drain.Query, waker chan struct{}) ([]runtime.Object, error) {
+	select {
+	case c.readersOf(q, waker).turn <- struct{}{}:
+		defer func() { <-c.readersOf(q, waker).turn }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 	now := c.clock.Now()
 	c.mu.Lock()
 	if e := c.entries[q]; e != nil && now.Before(e.expires) {
@@ -178,7 +206,7 @@ func (c *watchCache) watch(q drain.Query, version string, e *cacheEntry) bool {
 	e.stop, e.expires = stop, started.Add(watchedFor)
 	c.running.Go(func() {
 		defer w.Stop()
-		err := c.follow(ctx, w, e)
+		err := c.follow(ctx, q, w, e)
 		if ctx.Err() != nil {
 			return
 		}
@@ -189,12 +217,12 @@ func (c *watchCache) watch(q drain.Query, version string, e *cacheEntry) bool {
 			c.errs = append(c.errs, fmt.Errorf("watch of %v: %w", q, err))
 		}
 		c.mu.Unlock()
-		c.signal()
+		c.signal(q)
 	})
 	return true
 }
 
-func (c *watchCache) follow(ctx context.Context, w watch.Interface, e *cacheEntry) error {
+func (c *watchCache) follow(ctx context.Context, q drain.Query, w watch.Interface, e *cacheEntry) error {
 	for {
 		select {
 		case <-ctx.Done():
@@ -215,15 +243,46 @@ func (c *watchCache) follow(ctx context.Context, w watch.Interface, e *cacheEntr
 				e.objects[nameOf(event.Object)] = event.Object
 			}
 			c.mu.Unlock()
-			c.signal()
+			if budget, ok := event.Object.(*policyv1.PodDisruptionBudget); !ok || len(c.nodes) == 1 || event.Type == watch.Deleted || pdb.Room(budget) > 0 {
+				c.signal(q)
+			}
 		}
 	}
 }
 
-func (c *watchCache) signal() {
-	select {
-	case c.changed <- struct{}{}:
-	default:
+func (c *watchCache) signal(q drain.Query) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for waker := range c.readers[q].wakers {
+		select {
+		case waker <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// budget returns nil unless the budget is being watched.
+func (c *watchCache) budget(name types.NamespacedName) *policyv1.PodDisruptionBudget {
+	if c == nil {
+		return nil
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	e := c.entries[drain.Query{Kind: drain.KindBudget, Namespace: name.Namespace}]
+	if e == nil || e.stop == nil || e.expires.IsZero() {
+		return nil
+	}
+	budget, _ := e.objects[drain.Ref{Namespace: name.Namespace, Name: name.Name}].(*policyv1.PodDisruptionBudget)
+	return budget
+}
+
+// leave ends the watches of a node whose drain is over, and wakes those that waited for it.
+func (c *watchCache) leave(node string) {
+	for _, q := range []drain.Query{{Kind: drain.KindNode, Name: node}, {Kind: drain.KindPod, Node: node}, {Kind: drain.KindAttachment, Node: node}} {
+		if c.forget(q); c != nil {
+			c.readersOf(q, nil)
+			c.signal(q)
+		}
 	}
 }
 

@@ -20,18 +20,22 @@ var drainCommand = command{
 	name:    "drain",
 	args:    "NODE...",
 	summary: "Cordon nodes and evict their pods",
-	details: `It takes the flags of kubectl drain. Several nodes are all cordoned first, and then drained in turn.
+	details: `It takes the flags of kubectl drain. Several nodes are all cordoned first, and then drained in turn, or --parallel at a time.
 A blocked drain keeps trying until --timeout. After Ctrl-C or a timeout, the same command resumes it.`,
 	setup: func(flags *pflag.FlagSet) action {
 		job := &drainJob{policy: addPolicyFlags(flags, false), dryRun: addDryRunFlag(flags)}
 		nodes := addNodesFlag(flags)
 		flags.BoolVar(&job.failFast, "fail-fast", false, "Exit with 2 as soon as nothing can move")
+		flags.IntVar(&job.parallel, "parallel", 1, "Drain this many nodes at once")
 		flags.Int64("chunk-size", 500, "Accepted as kubectl does, and ignored: lists are always read 500 at a time")
 
 		return func(ctx context.Context, a *app, args []string) error {
 			queries, err := nodes.queries(args)
 			if err != nil {
 				return err
+			}
+			if job.parallel < 1 {
+				return usagef("--parallel must be at least 1")
 			}
 			if _, err := job.policy.policy(time.Now()); err != nil {
 				return err
@@ -53,6 +57,7 @@ type drainJob struct {
 	policy   *policyFlags
 	dryRun   *dryRunFlag
 	failFast bool
+	parallel int
 }
 
 func (j *drainJob) run(ctx context.Context, queries []drain.Query) error {
@@ -68,6 +73,16 @@ func (j *drainJob) run(ctx context.Context, queries []drain.Query) error {
 		return each(ctx, nodes[0])
 	}
 
+	report := j.report
+	if j.together() {
+		ended, err := j.drainPool(ctx, nodes)
+		if err != nil {
+			return err
+		}
+		each = func(_ context.Context, node *corev1.Node) error { return ended[node.Name] }
+		report = func(context.Context, error) int { return 0 } // Each was reported as it ended.
+	}
+
 	// As in kubectl, a node that fails does not keep the rest from draining.
 	var pending []string
 	var failures []error
@@ -81,7 +96,7 @@ func (j *drainJob) run(ctx context.Context, queries []drain.Query) error {
 		} else if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		j.report(ctx, err)
+		report(ctx, err)
 		pending, failures = append(pending, node.Name), append(failures, err)
 	}
 	if len(pending) == 0 {
@@ -89,6 +104,8 @@ func (j *drainJob) run(ctx context.Context, queries []drain.Query) error {
 	}
 	return fmt.Errorf("not drained: %s (%w)", strings.Join(pending, ", "), worstFailure(failures))
 }
+
+func (j *drainJob) together() bool { return j.parallel > 1 && *j.dryRun == dryRunNone }
 
 // worstFailure ranks an error above a timeout, and that above a blocker.
 func worstFailure(failures []error) error {
@@ -120,7 +137,7 @@ func (j *drainJob) closeNodes(ctx context.Context, queries []drain.Query) ([]*co
 		if node.Spec.Unschedulable {
 			fmt.Fprintf(j.stdout, "node/%s already cordoned\n", escape(node.Name))
 		}
-		if len(nodes) == 1 || *j.dryRun != dryRunNone {
+		if len(nodes) == 1 || *j.dryRun != dryRunNone || j.together() {
 			continue
 		}
 		d, err := j.drainer(client, node, newDrainView(j.stdout, j.stderr).show)
@@ -140,44 +157,57 @@ func (j *drainJob) drainer(client drainer.Client, node *corev1.Node, onEvent fun
 	if err != nil {
 		return nil, err
 	}
-	return drainer.New(drainer.Config{Client: client, Policy: policy, NodeUID: node.UID, FailFast: j.failFast, OnEvent: onEvent})
+	config := j.config(client)
+	config.Policy, config.NodeUID, config.OnEvent = policy, node.UID, onEvent
+	return drainer.New(config)
+}
+
+func (j *drainJob) config(client drainer.Client) drainer.Config {
+	config := drainer.Config{Client: client, FailFast: j.failFast}
+	if j.policy.timeout == 0 {
+		// Only another command line lifts a refusal, so with no timeout the wait would never end.
+		config.FailOn = []drain.Reason{drain.ReasonRefused}
+	}
+	return config
 }
 
 func (j *drainJob) drain(ctx context.Context, node *corev1.Node) error {
-	runCtx, stop := context.WithCancel(ctx)
-	defer stop()
 	view := newDrainView(j.stdout, j.stderr)
-	var refused bool
-	d, err := j.drainer(j.client, node, func(e drainer.Event) {
-		// Only another command line lifts a refusal, so with no timeout the wait would never end.
-		if e.Kind == drainer.Planned && j.policy.timeout == 0 && hasRefusal(*e.Plan) {
-			refused = true
-			stop()
-			return
-		}
-		view.show(e)
-	})
+	d, err := j.drainer(j.client, node, j.showIn(view))
 	if err != nil {
 		return err
 	}
-
 	view.screen.start(view.status)
-	plan, err := d.Run(runCtx, node.Name)
+	plan, err := d.Run(ctx, node.Name)
 	view.screen.stop()
+	return j.conclude(ctx, view, plan, err)
+}
+
+// showIn leaves a plan that ends the drain for a refusal to the summary.
+func (j *drainJob) showIn(view *drainView) func(drainer.Event) {
+	return func(e drainer.Event) {
+		if e.Kind != drainer.Planned || j.policy.timeout > 0 || !hasRefusal(*e.Plan) {
+			view.show(e)
+		}
+	}
+}
+
+// conclude reports how the drain of one node ended.
+func (j *drainJob) conclude(ctx context.Context, view *drainView, plan drain.Plan, err error) error {
 	// A drain that never got to read the pods has nothing to list.
 	if len(plan.Pods)+len(plan.Volumes)+len(plan.Blockers)+len(plan.Warnings) > 0 {
 		view.summarize(plan)
 	}
 
-	name := escape(node.Name)
+	name := escape(plan.Node)
 	way := fmt.Sprintf("Run the same command to resume, or '%s uncordon %s' to give up.", programName(), name)
 	switch {
 	case err == nil:
-		fmt.Fprintf(j.stdout, "node/%s drained\n", name)
+		fmt.Fprintf(view.out, "node/%s drained\n", name)
 		return nil
 	case ctx.Err() != nil:
 		return fmt.Errorf("interrupted while draining node %s. %s", name, way)
-	case refused:
+	case errors.Is(err, drainer.ErrBlocked) && j.policy.timeout == 0 && hasRefusal(plan):
 		return fmt.Errorf("node %s is %w by refused pods, and stays cordoned. Add the flags named above, or run '%s uncordon %s'", name, errBlocked, programName(), name)
 	case errors.Is(err, drainer.ErrBlocked):
 		return fmt.Errorf("node %s is %w, and stays cordoned. %s", name, errBlocked, way)

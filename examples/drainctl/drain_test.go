@@ -122,3 +122,11 @@ func TestLiveStatusFitsItsRows(t *testing.T) {
 		t.Errorf("lines: %q", lines)
 	}
 }
+
+func TestParallelDrainReportsEachNode(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newFakeCluster(t, webOnWorker+nodeYAML("other", "", "")+podYAML("bare", "other", "", "", "Running"))
+		c.run("drain worker other --parallel 2").want(exitBlocked, "node/worker drained", "node other is blocked by refused pods", "not drained: other")
+		c.run("drain worker --parallel 0").want(exitError, "--parallel must be at least 1")
+	})
+}

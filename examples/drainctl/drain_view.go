@@ -29,7 +29,10 @@ type drainView struct {
 }
 
 func newDrainView(stdout, stderr io.Writer) *drainView {
-	s := &screen{out: stdout}
+	return (&screen{out: stdout}).view(stdout, stderr)
+}
+
+func (s *screen) view(stdout, stderr io.Writer) *drainView {
 	return &drainView{screen: s, out: s.above(stdout), err: s.above(stderr), started: time.Now(), said: sets.New[string]()}
 }
 
@@ -179,7 +182,7 @@ func (v *drainView) summarize(plan drain.Plan) {
 	writeBlockers(v.out, plan.Blockers)
 }
 
-// status is the live part of a terminal, in at most rows lines.
+// status is the live part of a terminal, in at most rows lines. With 0 it is only the node's own line.
 func (v *drainView) status(rows int) []string {
 	plan := v.latest.Load()
 	if plan == nil {
@@ -196,6 +199,9 @@ func (v *drainView) status(rows int) []string {
 	head := fmt.Sprintf("%s %s: %d gone, %d to go, %v elapsed", escape(plan.Node), plan.Outcome, v.gone.Load(), len(lines), time.Since(v.started).Round(time.Second))
 	if !plan.Deadline.IsZero() {
 		head += fmt.Sprintf(", %v left", max(0, time.Until(plan.Deadline)).Round(time.Second))
+	}
+	if rows == 0 {
+		return []string{head}
 	}
 	for _, volume := range plan.Volumes {
 		lines = append(lines, "  "+volumeLine(volume))

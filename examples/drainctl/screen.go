@@ -15,6 +15,8 @@ import (
 // terminal, it only passes that output on.
 type screen struct {
 	out io.Writer
+	// tall lets the live lines fill the terminal.
+	tall bool
 
 	mu sync.Mutex
 	// live returns at most rows lines. It is nil unless they are being shown.
@@ -67,7 +69,11 @@ func (s *screen) redraw() {
 	}
 	// Auto-wrap is off while drawing, so each line takes one row whatever its characters' widths.
 	frame := s.eraser() + "\x1b[?7l"
-	for _, line := range s.live(min(10, max(2, height/2))) {
+	rows := min(10, max(2, height/2))
+	if s.tall {
+		rows = max(2, height-2)
+	}
+	for _, line := range s.live(rows) {
 		if runes := []rune(line); len(runes) > width && width > 3 {
 			line = string(runes[:width-3]) + "..."
 		}

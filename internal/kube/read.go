@@ -100,6 +100,16 @@ func (c Client) List(ctx context.Context, kind, namespace string, opts metav1.Li
 	}
 }
 
+// FirstPage reads up to limit objects of a kind, and reports whether they are all.
+func (c Client) FirstPage(ctx context.Context, kind string, limit int64) (objects []runtime.Object, whole bool, err error) {
+	list, err := reading("list", kind, "", "")
+	if err != nil {
+		return nil, false, err
+	}
+	objects, page, err := c.page(ctx, list, metav1.ListOptions{Limit: limit})
+	return objects, err == nil && page.GetContinue() == "", err
+}
+
 func (c Client) page(ctx context.Context, list call, opts metav1.ListOptions) ([]runtime.Object, metav1.ListInterface, error) {
 	reply, err := c.do(ctx, list,
 		func(rc rest.Interface) *rest.Request { return rc.Get().VersionedParams(&opts, scheme.ParameterCodec) },

@@ -4,48 +4,17 @@ package speed
 
 import (
 	"fmt"
-	"io"
-	"net/http"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
 
 	"github.com/drainkit/drainkit/drain"
 	"github.com/drainkit/drainkit/drain/drainer"
 	"github.com/drainkit/drainkit/internal/testing/controlplane"
 )
-
-// meter counts requests, and the bytes of their answers, watches included.
-type meter struct {
-	next            http.RoundTripper
-	requests, bytes atomic.Int64
-}
-
-type meteredBody struct {
-	io.ReadCloser
-	bytes *atomic.Int64
-}
-
-func (b meteredBody) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
-	b.bytes.Add(int64(n))
-	return n, err
-}
-
-func (m *meter) RoundTrip(req *http.Request) (*http.Response, error) {
-	m.requests.Add(1)
-	resp, err := m.next.RoundTrip(req)
-	if err == nil {
-		resp.Body = meteredBody{resp.Body, &m.bytes}
-	}
-	return resp, err
-}
 
 // crowd is 30 pods that move between two nodes, 10 of them under a budget, in
 // a namespace that also holds any number of pods on other nodes.
@@ -97,13 +66,7 @@ func (c *crowd) growTo(others int) {
 }
 
 func (c *crowd) drain() (requests, bytes float64) {
-	var m meter
-	config := rest.CopyConfig(c.user.Config)
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { m.next = next; return &m })
-	clientset, err := kubernetes.NewForConfig(config)
-	if err != nil {
-		c.tb.Fatal(err)
-	}
+	clientset, m := c.user.Metered(c.tb)
 	d, err := drainer.New(drainer.Config{Client: drainer.NewClient(clientset), Policy: drain.Policy{Timeout: 2 * time.Minute}})
 	if err == nil {
 		_, err = d.Run(c.tb.Context(), c.full.Name)
@@ -115,7 +78,7 @@ func (c *crowd) drain() (requests, bytes float64) {
 	c.f.WaitReady("db", 10)
 	reopen(c.full)
 	c.full, c.empty = c.empty, c.full
-	return float64(m.requests.Load()), float64(m.bytes.Load())
+	return float64(m.Requests.Load()), float64(m.Bytes.Load())
 }
 
 func BenchmarkClusterSize(b *testing.B) {

@@ -5,7 +5,6 @@ package speed
 import (
 	"context"
 	"flag"
-	"fmt"
 	"io"
 	"os/exec"
 	"path/filepath"
@@ -112,21 +111,15 @@ func median(values []float64) float64 {
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }
 
-// drainctl runs the real command, so its time includes starting the process.
-func drainctl(b *testing.B) func(context.Context, *controlplane.User, *corev1.Node) error {
+// buildDrainctl returns the real command, whose time includes starting the process.
+func buildDrainctl(b *testing.B) string {
 	binary := filepath.Join(b.TempDir(), "drainctl")
 	build := exec.CommandContext(b.Context(), "go", "build", "-o", binary, "./examples/drainctl")
 	build.Dir = "../../.."
 	if out, err := build.CombinedOutput(); err != nil {
 		b.Fatalf("%v\n%s", err, out)
 	}
-	return func(ctx context.Context, user *controlplane.User, node *corev1.Node) error {
-		out, err := exec.CommandContext(ctx, binary, "drain", node.Name, "--timeout=3m", "--kubeconfig", user.Kubeconfig).CombinedOutput()
-		if err != nil {
-			return fmt.Errorf("%w\n%s", err, out)
-		}
-		return nil
-	}
+	return binary
 }
 
 func kubectlLibrary(ctx context.Context, user *controlplane.User, node *corev1.Node) error {

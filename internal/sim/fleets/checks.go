@@ -96,6 +96,9 @@ func (t *trial) remove(h *host, name string, request func() error) error {
 		return err
 	}
 	t.log("%s removes %s", h.node, name)
+	if user := t.userOnPeer(h); d.Serves && user != "" && len(t.world.Policy.Filters) == 0 && !t.world.Policy.Waive.ProviderOrder {
+		t.fail("controller %s goes before %s on another node", name, user)
+	}
 	if isReleased(pod) && !replaced {
 		t.fail("released pod %s goes before its replacement is available", name)
 	}
@@ -103,6 +106,18 @@ func (t *trial) remove(h *host, name string, request func() error) error {
 		t.fail("%s was the last available replica", name)
 	}
 	return nil
+}
+
+// userOnPeer names a pod from before the drains that needs the driver, on another node whose drain has not ended.
+func (t *trial) userOnPeer(h *host) string {
+	for _, other := range t.hosts {
+		for _, pod := range t.PodsOn(other.node) {
+			if other != h && !other.over && len(pod.Spec.Volumes) > 0 && pod.CreationTimestamp.Time.Equal(sim.Epoch) {
+				return pod.Name
+			}
+		}
+	}
+	return ""
 }
 
 func (t *trial) checkPlan(h *host) {
@@ -140,6 +155,10 @@ func (t *trial) checkRest() {
 			named := slices.ContainsFunc(h.plan.Blockers, func(b drain.Blocker) bool { return slices.Contains(b.Pods, drain.RefTo(pod)) })
 			switch {
 			case d.Bar == "tolerates" || len(t.world.Policy.Filters) > 0:
+			case d.Serves && slices.ContainsFunc(t.hosts, func(other *host) bool {
+				return !other.over && slices.ContainsFunc(t.PodsOn(other.node), func(user *corev1.Pod) bool { return user != pod && len(user.Spec.Volumes) > 0 })
+			}):
+				// It waits for a pod that is judged itself, or for one that waits for it. Then the drain is Blocked, with a cause.
 			case t.surgeWorks(d) || d.Budget == "" || !canNeverOpen && !d.NeverReady && !t.world.NoRoom:
 				t.fail("%s is still on %s, though it could go", pod.Name, h.node)
 			case !named:

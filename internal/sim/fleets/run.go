@@ -129,7 +129,13 @@ func (h *host) take(calls int) {
 func (h *host) step() {
 	t := h.t
 	h.crashed = false
-	d, err := drainer.New(drainer.Config{Client: h, Policy: t.world.Policy, Clock: judge.Clock(t.Cluster), Concurrency: 1, OnEvent: func(e drainer.Event) {
+	policy := t.world.Policy
+	for _, other := range t.hosts {
+		if !other.over {
+			policy.Peers = append(policy.Peers, other.node)
+		}
+	}
+	d, err := drainer.New(drainer.Config{Client: h, Policy: policy, Clock: judge.Clock(t.Cluster), Concurrency: 1, OnEvent: func(e drainer.Event) {
 		if e.Kind == drainer.Accepted {
 			t.Reached[string(e.Action.Kind)] = true
 		}

@@ -12,14 +12,20 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
 
+	"github.com/drainkit/drainkit/csi"
 	"github.com/drainkit/drainkit/drain"
 	"github.com/drainkit/drainkit/internal/sim"
 )
 
-const namespace = "default"
+const (
+	namespace = "default"
+	driver    = "disk.example.com"
+	volume    = "data"
+)
 
 // World is some Deployments on nodes that are all drained, and how that goes wrong.
 type World struct {
@@ -40,6 +46,8 @@ type Deployment struct {
 	MinReady int32
 	// NeverReady applies to its replacements.
 	NeverReady bool
+	// Serves makes it the CSI controller of the volume that those with Uses share.
+	Serves, Uses bool
 	// Bar, if set, is why it must not be surged.
 	Bar Bar
 }
@@ -83,6 +91,7 @@ func Draw(seed int) World {
 		w.Policy.Timeout = time.Duration(1+r.IntN(20)) * time.Second
 		w.Policy.Escalation = []drain.Escalation{drain.NoEscalation, drain.DeleteInTime, drain.ForceDeleteAtDeadline}[r.IntN(3)]
 	}
+	storage := r.IntN(3) == 0
 	for range 1 + r.IntN(3) {
 		d := Deployment{Budget: Budgets[r.IntN(len(Budgets))], MinReady: int32(r.IntN(3) / 2 * 8), NeverReady: r.IntN(8) == 0}
 		for range 1 + r.IntN(3) {
@@ -90,6 +99,9 @@ func Draw(seed int) World {
 		}
 		if r.IntN(5) == 0 {
 			d.Bar = Bars[r.IntN(len(Bars))]
+		}
+		if storage {
+			d.Serves, d.Uses = r.IntN(3) == 0, r.IntN(2) == 0
 		}
 		w.Deployments = append(w.Deployments, d)
 	}
@@ -118,6 +130,11 @@ func (w World) Build() *sim.Cluster {
 	for i := range w.Nodes {
 		c.Put(newNode(nodeName(i)))
 	}
+	meta, modes := metav1.ObjectMeta{Name: volume}, []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}
+	c.Put(&corev1.PersistentVolume{ObjectMeta: meta, Spec: corev1.PersistentVolumeSpec{AccessModes: modes,
+		PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: driver, VolumeHandle: volume}}}})
+	meta.Namespace = namespace
+	c.Put(&corev1.PersistentVolumeClaim{ObjectMeta: meta, Spec: corev1.PersistentVolumeClaimSpec{AccessModes: modes, VolumeName: volume}})
 	for i, d := range w.Deployments {
 		d.build(c, appName(i))
 	}
@@ -145,6 +162,12 @@ func (d Deployment) build(c *sim.Cluster, name string) {
 	case "tolerates":
 		spec.Template.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 	}
+	if template := &deployment.Spec.Template; d.Serves {
+		metav1.SetMetaDataAnnotation(&template.ObjectMeta, csi.ServesAnnotation, "Controller="+driver)
+	}
+	if d.Uses {
+		deployment.Spec.Template.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: volume}}}}
+	}
 	c.Put(deployment)
 	c.Advance(0)
 
@@ -159,7 +182,7 @@ func (d Deployment) build(c *sim.Cluster, name string) {
 	sim.Edit(c, deployment, func(d *appsv1.Deployment) { d.Spec.Replicas = replicas })
 	sim.Edit(c, rs, func(rs *appsv1.ReplicaSet) {
 		if rs.Spec.Replicas = replicas; d.NeverReady {
-			rs.Spec.Template.Annotations = map[string]string{sim.NeverReady: "true", drain.SurgeAnnotation: rs.Spec.Template.Annotations[drain.SurgeAnnotation]}
+			rs.Spec.Template.Annotations = labels.Merge(rs.Spec.Template.Annotations, labels.Set{sim.NeverReady: "true"})
 		}
 	})
 	if d.Bar == "mid-rollout" {

@@ -14,6 +14,8 @@ const (
 	firstRetry   = 250 * time.Millisecond
 	lastRetry    = 10 * time.Second
 	probeEvery   = 30 * time.Second
+	probeFor     = 3 * time.Second
+	probeAtLast  = 10*time.Minute + 30*time.Second
 	failingAfter = 6
 	throttledFor = 20 * time.Second
 	soon         = 100 * time.Millisecond
@@ -68,8 +70,16 @@ func (v *view) due(r *resident, c certainty) time.Time {
 		return time.Time{}
 	case last.accepted():
 		return last.at.Add(time.Second)
-	case !v.knowsAnswers(r):
+	case !v.knowsAnswers(r) && !v.looksClosed(r):
 		return last.at.Add(probeEvery)
+	case !v.knowsAnswers(r), v.looksClosed(r) && last.streak == 0 && c == surely:
+		return last.at.Add(probeAtLast)
+	case v.looksClosed(r) && last.streak == 0:
+		// Such tries are not stored, so a second Step at the same moment repeats one.
+		if v.t.Now.Sub(last.at) < probeFor && last.at.Sub(v.t.start) >= probeEvery {
+			return last.at
+		}
+		return last.at.Add(probeEvery / 2)
 	case v.looksClosed(r) && (v.t.denial(r.Pod) == nil || apierrors.IsBadRequest(last.err)):
 		return last.at.Add(probeEvery)
 	case last.streak == 0:

@@ -2,6 +2,7 @@ package judge
 
 import (
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -67,7 +68,14 @@ func (t *trial) waitedOut(pv *corev1.PersistentVolume) bool {
 		since = t.start
 	}
 	// With claims unread, a drain cannot tell when a volume lost its pod.
-	return t.Now.Sub(since) >= t.detachTimeout() || t.forbids(drain.KindClaim)
+	limit := t.detachTimeout()
+	if slices.ContainsFunc(t.Attachments, func(va *storagev1.VolumeAttachment) bool {
+		return *va.Spec.Source.PersistentVolumeName == pv.Name && va.Spec.NodeName == worlds.Node && !va.Status.Attached
+	}) {
+		// Its attach never finished.
+		limit = min(limit, 30*time.Second)
+	}
+	return t.Now.Sub(since) >= limit || t.forbids(drain.KindClaim)
 }
 
 // mayAwaitVolume reports whether a pod possibly waits for the volume of one that is gone.

@@ -1,0 +1,59 @@
+package drainer
+
+import (
+	"context"
+	"slices"
+
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/internal/kube"
+)
+
+// fewAttachments is how many VolumeAttachments a cluster may have for a drain
+// to list them all. The API cannot select them by node.
+const fewAttachments = 50
+
+// pagingReader is the Client of NewClient.
+type pagingReader interface {
+	watchingReader
+	firstPage(ctx context.Context, kind drain.Kind, limit int64) (objects []runtime.Object, whole bool, err error)
+}
+
+func (c clientsetClient) firstPage(ctx context.Context, kind drain.Kind, limit int64) ([]runtime.Object, bool, error) {
+	return c.api.FirstPage(ctx, string(kind), limit)
+}
+
+// readAttachments returns the node's VolumeAttachments, at a cost that does not
+// grow with the cluster's. Among many, it asks for those that the drain has seen
+// in the node's status by name.
+func (s *session) readAttachments(ctx context.Context, client pagingReader, q drain.Query, r *reads) (objects []runtime.Object, cached bool, err error) {
+	watched := r.mayCache && s.watches != nil
+	if !s.manyAttachments && (!watched || !s.hasAttachments) {
+		objects, whole, err := client.firstPage(ctx, q.Kind, fewAttachments)
+		s.manyAttachments = err == nil && !whole
+		s.hasAttachments = slices.ContainsFunc(kube.OfType[*storagev1.VolumeAttachment](objects), func(a *storagev1.VolumeAttachment) bool { return a.Spec.NodeName == s.name })
+		if err != nil || whole && (!watched || !s.hasAttachments) {
+			return objects, false, err
+		}
+	}
+	if !s.manyAttachments {
+		objects, err = s.watches.read(ctx, q, s.waker)
+		return objects, true, err
+	}
+	for _, name := range r.attachments {
+		// A list by name needs no permission to get.
+		one := drain.Query{Kind: q.Kind, Name: name}
+		var found []runtime.Object
+		if watched {
+			found, err = s.watches.read(ctx, one, s.waker)
+		} else {
+			found, _, err = client.ReadVersioned(ctx, one)
+		}
+		if objects = append(objects, found...); err != nil {
+			return nil, false, err
+		}
+	}
+	return objects, watched, nil
+}

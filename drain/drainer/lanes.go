@@ -1,0 +1,154 @@
+package drainer
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/internal/pdb"
+)
+
+const (
+	// yieldFor is how long room is kept for an earlier node. It bounds every
+	// wait of one drain for another, so they cannot deadlock on a lane.
+	yieldFor = 500 * time.Millisecond
+	// flowingFor is how long after an eviction a closed budget is taken to be refilling, and is not probed.
+	flowingFor = 20 * time.Second
+)
+
+// sharedLanes lets the drains of a pool use each budget in turn.
+type sharedLanes struct {
+	mu    sync.Mutex
+	lanes map[types.NamespacedName]*lane
+	// wanted holds, by a node's rank, how many of its pods wait only for each budget.
+	wanted map[int]map[types.NamespacedName]int
+}
+
+type lane struct {
+	// turn is held for the length of one eviction, and guards the rest.
+	turn chan struct{}
+	// used counts the evictions accepted since the budget was last seen to change, at version.
+	version string
+	used    int
+	// accepted is the time of the last, and yielding when room was first kept unused since.
+	accepted, yielding time.Time
+}
+
+func newSharedLanes() *sharedLanes {
+	return &sharedLanes{lanes: map[types.NamespacedName]*lane{}, wanted: map[int]map[types.NamespacedName]int{}}
+}
+
+// want records what a node's latest plan asks of each budget.
+func (l *sharedLanes) want(rank int, plan *drain.Plan) {
+	wanted := map[types.NamespacedName]int{}
+	if plan != nil {
+		gate := int32(drain.OrderLast)
+		for _, pod := range plan.Pods {
+			if !pod.State.Stays() {
+				gate = min(gate, pod.Order)
+			}
+		}
+		for _, pod := range plan.Pods {
+			if pod.Budget != "" && pod.State == drain.StateWaiting && pod.Order == gate && len(pod.WaitsFor) == 0 {
+				wanted[types.NamespacedName{Namespace: pod.Pod.Namespace, Name: pod.Budget}]++
+			}
+		}
+		for _, action := range plan.Actions {
+			if action.Budget != "" && !action.Probe {
+				wanted[budgetOf(action)]++
+			}
+		}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.wanted[rank] = wanted
+}
+
+func budgetOf(action drain.Action) types.NamespacedName {
+	return types.NamespacedName{Namespace: action.Pod.Namespace, Name: action.Budget}
+}
+
+func (l *sharedLanes) of(budget types.NamespacedName) *lane {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.lanes[budget] == nil {
+		l.lanes[budget] = &lane{turn: make(chan struct{}, 1)}
+	}
+	return l.lanes[budget]
+}
+
+// ahead counts the pods of earlier nodes that want a budget.
+func (l *sharedLanes) ahead(budget types.NamespacedName, rank int) (n int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for other, wanted := range l.wanted {
+		if other < rank {
+			n += wanted[budget]
+		}
+	}
+	return n
+}
+
+func (l *sharedLanes) served(budget types.NamespacedName, rank int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.wanted[rank][budget] > 0 {
+		l.wanted[rank][budget]--
+	}
+}
+
+// inLane calls send, which reports whether the server accepted, unless the
+// pool's lane for the action's budget withholds it for now.
+func (s *session) inLane(ctx context.Context, action drain.Action, stop time.Time, send func() bool) {
+	if s.pool == nil || action.Budget == "" {
+		send()
+		return
+	}
+	name, clock := budgetOf(action), s.config.Clock
+	lane := s.pool.lanes.of(name)
+	// An eviction that hangs must not close the lane for the others.
+	patience := clock.NewTimer(actFor)
+	defer patience.Stop()
+	select {
+	case lane.turn <- struct{}{}:
+		defer func() { <-lane.turn }()
+	case <-patience.C():
+		send()
+		return
+	case <-ctx.Done():
+		return
+	}
+	clock.Sleep(max(0, budgetGap-clock.Since(lane.accepted)))
+	if !clock.Now().Before(stop) || !lane.admits(action, s.watches.budget(name), s.pool.lanes.ahead(name, s.rank), clock.Now()) {
+		return
+	}
+	if send() {
+		lane.used, lane.accepted, lane.yielding = lane.used+1, clock.Now(), time.Time{}
+		s.pool.lanes.served(name, s.rank)
+	}
+}
+
+// admits leaves the decision to the server where the budget is not watched.
+func (l *lane) admits(action drain.Action, budget *policyv1.PodDisruptionBudget, ahead int, now time.Time) bool {
+	if budget == nil {
+		return true
+	}
+	if budget.ResourceVersion != l.version || now.Sub(l.accepted) > yieldFor {
+		l.version, l.used = budget.ResourceVersion, 0
+	}
+	room := pdb.Room(budget) - l.used
+	switch {
+	case room <= 0:
+		l.yielding = time.Time{}
+		return action.Probe && now.Sub(l.accepted) > flowingFor
+	case room > ahead:
+		return true
+	case l.yielding.IsZero():
+		l.yielding = now
+	}
+	return now.Sub(l.yielding) >= yieldFor
+}
