@@ -167,6 +167,7 @@ func TestOnlyWhatIsAttachedIsAwaitedForEver(t *testing.T) {
 		node := newNode()
 		node.ResourceVersion, node.Status.VolumesInUse = "2", c.inUse
 		policy, objects := preset.Karpenter(preset.KarpenterOptions{}), append(c.objects, node, newPod("elsewhere", on("n2")))
+		policy.MinDuration = 0
 		first := firstPlan(t, policy, objects...)
 		if last := planAt(t, policy, first.Progress, noon.Add(5*time.Minute), objects...); first.Outcome != c.first || last.Outcome != c.last {
 			t.Errorf("%s: %s, and later %s", name, first.Outcome, last.Message())

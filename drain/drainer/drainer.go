@@ -52,6 +52,8 @@ type Config struct {
 // It is safe for concurrent use.
 type Drainer struct {
 	config Config
+	// onEvent is the host's own, which config.OnEvent wraps.
+	onEvent func(Event)
 }
 
 // New returns a Drainer, or an error that names what is wrong with config.
@@ -75,10 +77,11 @@ func New(config Config) (*Drainer, error) {
 	if config.Clock == nil {
 		config.Clock = clock.RealClock{}
 	}
-	if config.OnEvent != nil {
+	onEvent := config.OnEvent
+	if onEvent != nil {
 		config.OnEvent = cmp.Or(config.Departures, &Departures{}).follow(config.Clock, config.OnEvent)
 	}
-	return &Drainer{config: config}, nil
+	return &Drainer{config: config, onEvent: onEvent}, nil
 }
 
 // Step makes one pass: it cordons the node, evicts what can go now, and returns

@@ -86,7 +86,7 @@ type pool struct {
 // configure gives a session its node's Config, with events sent to the caller's goroutine.
 func (p *pool) configure(s *session) error {
 	config := p.base.config
-	if p.Configure != nil {
+	if config.OnEvent = p.base.onEvent; p.Configure != nil {
 		p.Configure(s.name, &config)
 	}
 	onEvent := config.OnEvent

@@ -72,7 +72,7 @@ func runPool(t *testing.T, w fleets.World, config drainer.Config, parallel int, 
 func TestAPoolDoesNotRaceForRoom(t *testing.T) {
 	everywhere := fleets.Deployment{On: []int{0, 1, 2, 3, 4, 5}, Budget: "max 1"}
 	r := runPool(t, fleets.World{Nodes: 6, Deployments: []fleets.Deployment{everywhere, everywhere, everywhere}}, drainer.Config{}, 6)
-	if len(r.of(drainer.Accepted)) != 18 || len(r.of(drainer.Rejected)) > 0 || r.took > 10*time.Second {
+	if len(r.of(drainer.Accepted)) != 18 || len(r.of(drainer.PodGone)) != 18 || len(r.of(drainer.Rejected)) > 0 || r.took > 10*time.Second {
 		t.Errorf("%d evictions and %d refusals in %v", len(r.of(drainer.Accepted)), len(r.of(drainer.Rejected)), r.took)
 	}
 	// Which node is first to ask is a race. From then on they finish in order.
