@@ -30,10 +30,16 @@ func (c clientsetClient) firstPage(ctx context.Context, kind drain.Kind, limit i
 // in the node's status by name.
 func (s *session) readAttachments(ctx context.Context, client pagingReader, q drain.Query, r *reads) (objects []runtime.Object, cached bool, err error) {
 	watched := r.mayCache && s.watches != nil
+	if watched && len(r.attachments) == 0 && !s.hasAttachments && len(s.node.Status.VolumesAttached) == 0 && r.emptied {
+		// The live read that confirms the end will look.
+		return nil, true, nil
+	}
 	if !s.manyAttachments && (!watched || !s.hasAttachments) {
 		objects, whole, err := client.firstPage(ctx, q.Kind, fewAttachments)
 		s.manyAttachments = err == nil && !whole
-		s.hasAttachments = slices.ContainsFunc(kube.OfType[*storagev1.VolumeAttachment](objects), func(a *storagev1.VolumeAttachment) bool { return a.Spec.NodeName == s.name })
+		s.hasAttachments = slices.ContainsFunc(kube.OfType[*storagev1.VolumeAttachment](objects), func(a *storagev1.VolumeAttachment) bool {
+			return a.Spec.NodeName == s.name
+		})
 		if err != nil || whole && (!watched || !s.hasAttachments) {
 			return objects, false, err
 		}

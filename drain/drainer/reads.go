@@ -28,6 +28,8 @@ type reads struct {
 	skipped          []drain.Query
 	// attachments are the names in the latest plan's Progress.
 	attachments []string
+	// emptied is set if that plan is Drained as far as it has read.
+	emptied bool
 }
 
 func (s *session) newReads(node *corev1.Node, mayCache bool) *reads {
@@ -42,6 +44,9 @@ func (s *session) readNode(ctx context.Context, live bool) error {
 	}
 	q := drain.Query{Kind: drain.KindNode, Name: s.name}
 	if !live && s.watches != nil && s.node != nil {
+		if s.config.Clock.Since(s.patchedAt) < listedFor {
+			s.watches.seed(q, s.node, s.waker)
+		}
 		// The watch may lag behind our own last patch.
 		objects, err := s.watches.read(ctx, q, s.waker)
 		if node := findNode(objects, s.name); err == nil && node != nil && node.UID == s.uid {
@@ -91,7 +96,7 @@ func (s *session) plan(ctx context.Context, r *reads, progress drain.Progress) (
 		if err != nil {
 			return plan, lastingError{err}
 		}
-		r.attachments = plan.Progress.Attachments()
+		r.attachments, r.emptied = plan.Progress.Attachments(), plan.Outcome == drain.Drained
 		wanted = slices.DeleteFunc(slices.Clone(plan.Unread), func(q drain.Query) bool { return slices.Contains(r.skipped, q) })
 		if len(wanted) == 0 {
 			return plan, nil

@@ -19,6 +19,8 @@ type session struct {
 	name string
 	uid  types.UID
 	node *corev1.Node
+	// patchedAt is when the node was last written, which makes its version fit to watch from.
+	patchedAt time.Time
 
 	progress drain.Progress
 	// stored is the encoded Progress as it was last loaded or saved.

@@ -129,7 +129,7 @@ func (s *session) write(ctx context.Context, changed *corev1.Node, progress *dra
 		if err != nil {
 			return err
 		}
-		s.node = node
+		s.node, s.patchedAt = node, s.config.Clock.Now()
 	}
 	if store != nil && !bytes.Equal(data, s.stored) {
 		if err := store.Save(ctx, s.node, s.stored, data); err != nil {

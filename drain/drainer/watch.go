@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -165,6 +166,19 @@ func (c *watchCache) read(ctx context.Context, q drain.Query, waker chan struct{
 	defer c.mu.Unlock()
 	c.entries[q] = e
 	return objects, err
+}
+
+// seed starts the first watch of a node from a version that was just written, which spares a list.
+func (c *watchCache) seed(q drain.Query, node *corev1.Node, waker chan struct{}) {
+	c.mu.Lock()
+	first := c.readers[q] == nil && node.ResourceVersion != ""
+	c.mu.Unlock()
+	e := &cacheEntry{objects: map[drain.Ref]runtime.Object{nameOf(node): node}}
+	if c.readersOf(q, waker); first && c.watch(q, node.ResourceVersion, e) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.entries[q] = e
+	}
 }
 
 // wasForbidden notes that a read was refused, and reports whether it had been before.

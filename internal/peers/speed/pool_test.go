@@ -58,7 +58,7 @@ func BenchmarkPool(b *testing.B) {
 
 	tools := map[string]func(names []string) error{
 		"drainctl": func(names []string) error {
-			return command(b.Context(), user, binary, append([]string{"drain", "--parallel", fmt.Sprint(nodes)}, names...)...)
+			return command(b.Context(), user, binary, "drain", "--parallel", fmt.Sprint(nodes), "-l", corev1.LabelHostname+" in ("+strings.Join(names, ",")+")")
 		},
 		"kubectl": func(names []string) (err error) {
 			errs := make(chan error)
