@@ -78,6 +78,8 @@ type attempt struct {
 	By       denier `json:"by,omitempty"`
 	// RetryAfter is the seconds that an overloaded server asked for.
 	RetryAfter uint8 `json:"retryAfter,omitempty"`
+	// Restore is set if the try was to put the pod back. Its failures are counted apart.
+	Restore bool `json:"restore,omitempty"`
 }
 
 // Record returns Progress that knows how the server answered an action. The
@@ -85,7 +87,10 @@ type attempt struct {
 func (p Progress) Record(action Action, err error, now time.Time) Progress {
 	now = now.UTC()
 	k := podKey(action.Pod)
-	a, before := attempt{At: now}, p.s.Attempts[k]
+	a, before := attempt{At: now, Restore: action.Kind == ActionRestore}, p.s.Attempts[k]
+	if a.Restore && !before.Restore {
+		before = attempt{}
+	}
 	if a.Answer, a.Text = answerOf(err, action.Pod); err == nil && action.Patch != "" {
 		// The next read shows the change. Unlike a removal, it does not end the pod.
 		p.s.Attempts = maps.Clone(p.s.Attempts)
@@ -102,7 +107,7 @@ func (p Progress) Record(action Action, err error, now time.Time) Progress {
 		a.RetryAfter = uint8(min(max(0, seconds), int(probeEvery/time.Second)))
 	}
 	if expected := action.Probe && (a.Answer == answerBudget || a.Answer == answerOverlap); !expected && a.Answer != answerAccepted {
-		a.Failures = min(p.s.Attempts[k].Failures+1, maxCount)
+		a.Failures = min(before.Failures+1, maxCount)
 	}
 
 	attempts := make(map[key]attempt, len(p.s.Attempts)+1)

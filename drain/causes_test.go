@@ -357,7 +357,7 @@ var plants = []struct {
 	{"no size helps", []string{rs}, func(s *site) finding {
 		s.atMost(0)
 		s.budget.Labels = map[string]string{"app.kubernetes.io/managed-by": oneOf(s.Rand, "Helm", "helm-operator")}
-		s.pods[0].Labels["pod-template-hash"] = "abc"
+		s.pods[0].Labels["pod-template-hash"], s.rs.OwnerReferences = "abc", controller("apps/v1", "Deployment", "app")
 		f := found(drain.ReasonBudgetNeverAllows, theBudget, "Surge RelaxBudget", "maxUnavailable 0 allows no eviction")
 		if f.proven = s.IntN(2) == 0; !f.proven {
 			s.unread = drain.KindReplicaSet

@@ -3,6 +3,7 @@ package drain
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -212,7 +213,7 @@ func (f *fleet) needsSurge(s *scene, t terms, pod *corev1.Pod) bool {
 func (f *fleet) forbidsTwo(s *scene, pod *corev1.Pod) string {
 	d, budgets := f.deployment, ifRead(s.snapshot.Budgets(pod))
 	switch strategy := d.Spec.Strategy; {
-	case pod.Annotations[SurgeAnnotation] == "false" || d.Annotations[SurgeAnnotation] == "false":
+	case strings.EqualFold(pod.Annotations[SurgeAnnotation], "false") || strings.EqualFold(d.Annotations[SurgeAnnotation], "false"):
 		return "it opts out with the annotation " + SurgeAnnotation
 	case strategy.Type == appsv1.RecreateDeploymentStrategyType:
 		return "its Deployment's strategy is Recreate"
@@ -227,7 +228,7 @@ func (f *fleet) forbidsTwo(s *scene, pod *corev1.Pod) string {
 		if source := pod.Spec.Volumes[i].PersistentVolumeClaim; source != nil {
 			if claim, _ := s.snapshot.Claim(pod.Namespace, source.ClaimName); claim == nil {
 				return "its claim " + source.ClaimName + " was not read"
-			} else if !manyNodesMount(claim.Spec.AccessModes) {
+			} else if !canShare(claim.Spec.AccessModes, source.ReadOnly) {
 				return "only one node or pod can mount its claim " + source.ClaimName
 			}
 		}
@@ -236,6 +237,11 @@ func (f *fleet) forbidsTwo(s *scene, pod *corev1.Pod) string {
 		return "it attaches a disk by name"
 	}
 	return ""
+}
+
+// canShare is false for a disk that many nodes may read, but that this pod writes.
+func canShare(modes []corev1.PersistentVolumeAccessMode, readOnly bool) bool {
+	return manyNodesMount(modes) && (readOnly || slices.Contains(modes, corev1.ReadWriteMany) || !slices.Contains(modes, corev1.ReadWriteOnce))
 }
 
 // forbidsRelease says what would go wrong if the pod left its ReplicaSet.
@@ -248,6 +254,9 @@ func (f *fleet) forbidsRelease(s *scene, pod *corev1.Pod, own *appsv1.ReplicaSet
 	for _, rs := range sets {
 		if rs != own && deploymentOf(rs) == f.deployment.Name && (ptr.Deref(rs.Spec.Replicas, 1) > 0 || rs.Status.Replicas > 0) {
 			return "its Deployment is in the middle of a rollout"
+		}
+		if rs.Spec.Selector != nil && rs.Spec.Selector.MatchLabels[hashLabel] != "" {
+			continue // So it is with any Deployment's, which spares parsing it.
 		}
 		if selector, err := metav1.LabelSelectorAsSelector(rs.Spec.Selector); err == nil && selector.Matches(released) {
 			return "ReplicaSet " + rs.Name + " would adopt it"

@@ -3,6 +3,10 @@ package drain
 import (
 	"slices"
 
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/drainkit/drainkit/internal/podinfo"
 )
 
@@ -22,16 +26,37 @@ func replacementLags(in *inquiry, w wait) link {
 
 // withSurge adds to a budget that never opens what a surge did, or could do.
 func withSurge(in *inquiry, w wait, l link) link {
-	switch owner := w.pod.obj.Labels[hashLabel]; {
+	switch {
 	case l.Reason != ReasonBudgetNeverAllows:
 	case w.pod.noSurge != "":
 		l.Chain = append(l.Chain, Cause{w.pod.ref, "it is not surged: " + w.pod.noSurge})
-	case slices.ContainsFunc(l.Fixes, func(fix Fix) bool { return fix.Kind == FixAskOperator }):
-		// Another replica takes over no role, and the operator has not asked for one.
-	case owner != "" && !in.policy.Surge.Enabled && !hasClaim(w.pod.obj) && w.pod.obj.Annotations[SurgeAnnotation] != "false":
+	case slices.ContainsFunc(l.Fixes, func(fix Fix) bool { return fix.Kind == FixAskOperator || fix.Kind == FixWait }):
+		// Another replica takes over no role, the operator has not asked for one, and a rollout rules it out.
+	case !in.policy.Surge.Enabled && in.couldSurge(w.pod.obj):
 		l.Remedy += " Or drain with surge, which starts a replacement first."
 		// It costs no availability and outlives no drain, so it comes first.
 		l.Fixes = slices.Insert(l.Fixes, 0, Fix{Kind: FixSurge, Object: RefTo(w.budget)})
 	}
 	return l
+}
+
+// couldSurge reports whether nothing that has been read rules a surge out. It asks for no read.
+func (in *inquiry) couldSurge(pod *corev1.Pod) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	if pod.Labels[hashLabel] == "" || owner == nil || owner.Kind != string(KindReplicaSet) {
+		return false
+	}
+	known := *in.scene
+	known.snapshot = in.snapshot.view(nil)
+	own, _ := get[*appsv1.ReplicaSet](known.snapshot, KindReplicaSet, pod.Namespace, owner.Name)
+	if own == nil {
+		own = &appsv1.ReplicaSet{}
+	} else if deploymentOf(own) == "" {
+		return false
+	}
+	var f fleet
+	if f.deployment, _ = get[*appsv1.Deployment](known.snapshot, KindDeployment, pod.Namespace, deploymentOf(own)); f.deployment == nil {
+		f.deployment = &appsv1.Deployment{Spec: appsv1.DeploymentSpec{Replicas: own.Spec.Replicas}}
+	}
+	return f.forbidsTwo(&known, pod) == "" && f.forbidsRelease(&known, pod, own, nil) == ""
 }

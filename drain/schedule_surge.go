@@ -41,7 +41,7 @@ func (s *scheduler) endSurge(pod *resident, lead func(*resident) time.Duration) 
 		return false
 	}
 	action, _ := Restore(pod.obj)
-	if s.patch(pod, action); pod.attempt.Failures < failingAfter {
+	if s.patch(pod, action); !pod.attempt.Restore || pod.attempt.Failures < failingAfter {
 		s.restoring = true
 	}
 	s.released = true
@@ -95,14 +95,17 @@ func (f *fleet) laggard() *corev1.Pod {
 
 // patch sends one of a surge's writes, with the backoff of any other.
 func (s *scheduler) patch(pod *resident, action Action) {
+	if action.Kind == ActionRestore && !pod.attempt.Restore {
+		// That its eviction fails is no reason to keep it out.
+		s.actions, s.moving = append(s.actions, action), true
+		s.set(pod, StateWaiting, "it is being put back in its ReplicaSet")
+		return
+	}
 	if s.awaitAnswer(pod) {
 		s.actions = append(s.actions, action)
 	}
 	if pod.attempt.Failures == 0 {
 		s.set(pod, StateWaiting, "its replacement starts first")
-	}
-	if action.Kind == ActionRestore && pod.attempt.Failures == 0 {
-		s.set(pod, StateWaiting, "it is being put back in its ReplicaSet")
 	}
 }
 

@@ -101,6 +101,8 @@ func Restore(pod *corev1.Pod) (action Action, surged bool) {
 	change := podChange{Labels: map[string]*string{surgeMark: nil}}
 	if t.released() {
 		change.Labels[hashLabel], change.OwnerReferences = &t.Hash, asOwned(pod).OwnerReferences
+		// Under OwnerReferencesPermissionEnforcement, setting this takes a permission that the release did not.
+		change.OwnerReferences[len(change.OwnerReferences)-1].BlockOwnerDeletion = nil
 	}
 	return change.action(ActionRestore, pod, nil), true
 }
