@@ -43,7 +43,12 @@ func (p Progress) Resume(now time.Time) Progress {
 
 func (p Progress) renewed() Progress {
 	s := &p.s
-	return Progress{state{NodeUID: s.NodeUID, Revision: s.Revision + 1, Marks: s.Marks, ID: s.ID, claimed: s.claimed}}
+	next := state{NodeUID: s.NodeUID, Revision: s.Revision + 1, Marks: s.Marks, ID: s.ID, claimed: s.claimed}
+	if !s.Finished {
+		// A volume that is still detaching has left the node's status, and is known only by these.
+		next.Attachments = s.Attachments
+	}
+	return Progress{next}
 }
 
 // forNode drops what was remembered of another node.
@@ -59,7 +64,7 @@ func (p Progress) forNode(node *corev1.Node) Progress {
 func (p Progress) current(in *scene) state {
 	p = p.forNode(in.node)
 	stamp, written := cordonStamp(in.node, in.policy.Cordon), p.s.Marks.cordonWritten(in.node)
-	if !p.s.Started.IsZero() && (p.s.recordoned(stamp) || p.s.rewritten(written) || p.s.lapsed(in, stamp)) {
+	if !p.s.Started.IsZero() && (p.s.recordoned(stamp, in.policy.Cordon) || p.s.rewritten(written) || p.s.lapsed(in, stamp)) {
 		p = p.renewed()
 	}
 	s := p.s.clone()
@@ -84,11 +89,12 @@ func cordonStamp(node *corev1.Node, cordon Cordon) time.Time {
 }
 
 // recordoned reports whether the node was opened and closed again between two plans.
-func (s *state) recordoned(stamp time.Time) bool {
+// The unschedulable taint goes with an uncordon, and comes back only some time after the next cordon.
+func (s *state) recordoned(stamp time.Time, cordon Cordon) bool {
 	if s.Cordoned.IsZero() {
 		return stamp.Sub(s.Updated) > taintLag
 	}
-	return !stamp.IsZero() && !stamp.Equal(s.Cordoned)
+	return !stamp.Equal(s.Cordoned) && (!stamp.IsZero() || !cordon.TaintOnly)
 }
 
 // cordonWritten returns when someone else cordoned the node, if its managed

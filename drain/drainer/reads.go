@@ -30,6 +30,8 @@ type reads struct {
 	attachments []string
 	// emptied is set if that plan is Drained as far as it has read.
 	emptied bool
+	// allAttachments asks for a whole list instead.
+	allAttachments bool
 }
 
 func (s *session) newReads(node *corev1.Node, mayCache bool) *reads {
@@ -159,7 +161,7 @@ func (s *session) read(ctx context.Context, q drain.Query, r *reads) (objects []
 			return objects, true, err
 		}
 	}
-	if client, pages := s.config.Client.(pagingReader); pages && q.Kind == drain.KindAttachment && q.Node == s.name {
+	if client, pages := s.config.Client.(pagingReader); pages && !r.allAttachments && q.Kind == drain.KindAttachment && q.Node == s.name {
 		return s.readAttachments(ctx, client, q, r)
 	}
 	if mayCache && s.watches != nil {

@@ -110,6 +110,29 @@ func TestStepInheritsNothingFromAnEarlierDrain(t *testing.T) {
 	}
 }
 
+func TestStepInheritsNothingBeforeTheNewTaintLands(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		config := drainer.Config{Policy: preset.MCM(preset.MCMOptions{DrainTimeout: 10 * time.Minute})}
+		cluster := newCluster(managedPod("old-1"))
+		cordonAsAPerson(t, cluster, true)
+		stepOnce(t, cluster, config)
+
+		// The uncordon took the taint away, and the host calls Step right after its next cordon.
+		time.Sleep(20 * time.Minute)
+		_ = cluster.Tracker().Add(managedPod("new-1"))
+		cordonAsAPerson(t, cluster, false)
+		log, first := stepOnce(t, cluster, config)
+		if sent := log.of(drainer.Accepted); len(sent) != 1 || sent[0].Action.Kind != drain.ActionEvict || sent[0].Action.GraceSeconds != nil {
+			t.Errorf("sent %+v", sent)
+		}
+		time.Sleep(2 * time.Second)
+		cordonAsAPerson(t, cluster, true)
+		if _, next := stepOnce(t, cluster, config); !next.Progress.Started().Equal(first.Progress.Started()) {
+			t.Error("the taint of the same cordon began another drain")
+		}
+	})
+}
+
 func TestWorkAfterDrainedGetsAWholeTimeout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cluster := newCluster(managedPod("db-0"))

@@ -22,8 +22,8 @@ func (d *Drainer) AwaitVolumes(ctx context.Context, node string, since time.Time
 	if since.IsZero() {
 		return drain.Plan{}, errors.New("drainer: AwaitVolumes needs the time at which the wait began")
 	}
-	plan, cached, err := d.awaitVolumes(ctx, node, since, true)
-	if err == nil && cached && plan.Final() {
+	plan, unconfirmed, err := d.awaitVolumes(ctx, node, since, true)
+	if err == nil && unconfirmed && plan.Final() {
 		plan, _, err = d.awaitVolumes(ctx, node, since, false)
 	}
 	if err == nil {
@@ -32,7 +32,7 @@ func (d *Drainer) AwaitVolumes(ctx context.Context, node string, since time.Time
 	return plan, err
 }
 
-func (d *Drainer) awaitVolumes(ctx context.Context, node string, since time.Time, mayCache bool) (plan drain.Plan, cached bool, err error) {
+func (d *Drainer) awaitVolumes(ctx context.Context, node string, since time.Time, mayCache bool) (plan drain.Plan, unconfirmed bool, err error) {
 	own := *d
 	policy, s := &own.config.Policy, own.session(node)
 	policy.OrderWebhooks, policy.Dependencies, policy.Surge = false, nil, drain.Surge{}
@@ -40,6 +40,8 @@ func (d *Drainer) awaitVolumes(ctx context.Context, node string, since time.Time
 		return plan, false, err
 	}
 	reads := s.newReads(s.node, mayCache)
+	// A volume that is detaching has left the node's status, so its attachment cannot be read by name.
+	reads.allAttachments = !mayCache
 	if plan, err = s.plan(ctx, reads, drain.Progress{}); err != nil {
 		return plan, false, err
 	}
@@ -53,10 +55,10 @@ func (d *Drainer) awaitVolumes(ctx context.Context, node string, since time.Time
 	// The first plan makes the reads. One as of since then starts the clocks, which nothing has stored.
 	*policy = volumewait.After(*policy, staying.Has)
 	if plan, err = s.plan(ctx, reads, drain.Progress{}); err != nil || !since.Before(own.config.Clock.Now()) {
-		return plan, reads.cached, err
+		return plan, reads.cached || s.manyAttachments, err
 	}
 	if plan, err = policy.Plan(&reads.snapshot, node, drain.Progress{}.Named("volume wait"), since); err == nil {
 		plan, err = s.plan(ctx, reads, plan.Progress)
 	}
-	return plan, reads.cached, err
+	return plan, reads.cached || s.manyAttachments, err
 }

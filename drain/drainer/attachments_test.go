@@ -1,0 +1,65 @@
+package drainer_test
+
+import (
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/fake"
+	clienttesting "k8s.io/client-go/testing"
+	"k8s.io/utils/ptr"
+
+	"github.com/drainkit/drainkit/csi"
+	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/drain/drainer"
+)
+
+// amongManyAttachments is a cluster whose VolumeAttachments fill more than a
+// small page. That of worker's volume comes last, and never detaches.
+func amongManyAttachments(t *testing.T) *fake.Clientset {
+	cluster := attached(nil)
+	if err := cluster.Tracker().Delete(podsResource, shop, "late-1"); err != nil {
+		t.Fatal(err)
+	}
+	ours := storagev1.VolumeAttachment{Status: storagev1.VolumeAttachmentStatus{Attached: true},
+		Spec: storagev1.VolumeAttachmentSpec{Attacher: "disk", NodeName: worker, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: ptr.To("pv")}}}
+	editWorker(t, cluster, func(node *corev1.Node) { ours.Name = csi.AttachmentNames(node)[0] })
+	cluster.PrependReactor("list", "volumeattachments", func(action clienttesting.Action) (bool, runtime.Object, error) {
+		if o := action.(clienttesting.ListActionImpl).ListOptions; o.FieldSelector == "" && o.Continue == "" {
+			return true, &storagev1.VolumeAttachmentList{ListMeta: metav1.ListMeta{Continue: "more"}}, nil
+		}
+		return true, &storagev1.VolumeAttachmentList{Items: []storagev1.VolumeAttachment{ours}}, nil
+	})
+	return cluster
+}
+
+// beginDetach does what Kubernetes does before it asks the driver to detach.
+func beginDetach(node *corev1.Node) { node.Status.VolumesAttached = nil }
+
+func TestAwaitVolumesFindsADetachAmongManyAttachments(t *testing.T) {
+	cluster, clock := amongManyAttachments(t), noon()
+	editWorker(t, cluster, beginDetach)
+	d := new(eventLog).newDrainer(t, drainer.Config{Client: drainer.NewClient(cluster), Clock: clock})
+	if plan, err := d.AwaitVolumes(t.Context(), worker, clock.Now()); err != nil || plan.Outcome != drain.Progressing {
+		t.Errorf("%v; %s", err, plan.Message())
+	}
+}
+
+func TestARetriedRunStillAwaitsADetachAmongManyAttachments(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cluster := amongManyAttachments(t)
+		config := drainer.Config{Policy: drain.Policy{Timeout: time.Minute}, Client: drainer.NewClient(cluster)}
+		stepOnce(t, cluster, config)
+		editWorker(t, cluster, beginDetach)
+		for try := range 2 {
+			if r := runOn(t.Context(), t, cluster, config); !errors.Is(r.err, drainer.ErrTimedOut) {
+				t.Errorf("Run %d: %v", try+1, r.err)
+			}
+		}
+	})
+}
