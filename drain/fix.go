@@ -109,9 +109,9 @@ func shellQuote(word string) string {
 	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }
 
-// deletion offers to delete a pod only if that is known to bypass no budget.
+// deletion offers to delete a pod only if that is known to bypass no budget, and never a provider.
 func (in *inquiry) deletion(pod *resident, caution string) []Fix {
-	if budgets, read := in.snapshot.Budgets(pod.obj); !read || len(budgets) > 0 || pod.terminating {
+	if budgets, read := in.snapshot.Budgets(pod.obj); !read || len(budgets) > 0 || pod.terminating || len(pod.services) > 0 {
 		return nil
 	}
 	return []Fix{commandFix(FixDeletePod, pod.ref, caution, "delete", "--wait=false")}

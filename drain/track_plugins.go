@@ -9,6 +9,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/drainkit/drainkit/csi"
+	"github.com/drainkit/drainkit/internal/nodeinfo"
 	"github.com/drainkit/drainkit/internal/podinfo"
 )
 
@@ -148,6 +149,9 @@ func (t *volumes) findUnmounting(s *scene, v *verdicts) map[*resident]*resident 
 		patience := unmountTakes
 		if ptr.Deref(pod.DeletionGracePeriodSeconds, 0) > 0 {
 			patience = s.policy.Volumes.DetachTimeout
+			if nodeinfo.Silent(s.node) {
+				patience = min(patience, terminationPatience)
+			}
 		}
 		if t.alarm.elapsed(dueToGo(pod), patience) {
 			continue

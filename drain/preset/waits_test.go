@@ -4,6 +4,9 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/drainkit/drainkit/csi"
 	"github.com/drainkit/drainkit/drain"
 	"github.com/drainkit/drainkit/drain/preset"
 )
@@ -45,6 +48,26 @@ func TestKarpenterGivesTheSchedulerFiveSeconds(t *testing.T) {
 		next, err := policy.Plan(snapshot(node(), pod("stays", tolerant)), "n", progress, now.Add(at))
 		if progress = next.Progress; err != nil || next.Outcome != drain.Drained {
 			t.Errorf("at %v: %v; %s", at, err, next.Message())
+		}
+	}
+}
+
+func TestKarpenterAwaitsNoUnmountOnADeadNode(t *testing.T) {
+	plugin := pod("plugin", annotation(csi.ServesAnnotation, "NodePlugin=disk"))
+	user := pod("user", volume(corev1.VolumeSource{CSI: &corev1.CSIVolumeSource{Driver: "disk"}}), failed, deleted(time.Hour))
+	for ready, want := range map[corev1.ConditionStatus]string{"True": "", "Unknown": "Evict plugin"} {
+		if got := plan(t, preset.Karpenter(preset.KarpenterOptions{}), node(condition("Ready", ready, time.Hour)), plugin, user); actions(got) != want {
+			t.Errorf("Ready=%s: %s", ready, got.Message())
+		}
+	}
+}
+
+func TestDeletingARefusedProviderIsNotOffered(t *testing.T) {
+	user := pod("user", volume(corev1.VolumeSource{CSI: &corev1.CSIVolumeSource{Driver: "disk"}}))
+	for serves, fixes := range map[string]int{"": 2, "MountPod=disk": 1} {
+		got := plan(t, preset.Kubectl(preset.KubectlOptions{}), node(), user, pod("mount", bare, annotation(csi.ServesAnnotation, serves)))
+		if len(got.Blockers) != 1 || len(got.Blockers[0].Fixes) != fixes {
+			t.Errorf("serving %q: %+v", serves, got.Blockers)
 		}
 	}
 }
