@@ -233,7 +233,8 @@ func (f *fleet) forbidsTwo(s *scene, pod *corev1.Pod) string {
 			}
 		}
 	}
-	if slices.ContainsFunc(csi.Uses(pod, nil), func(use csi.Use) bool { return use.Name != "" }) {
+	if slices.ContainsFunc(csi.Uses(pod, nil), func(use csi.Use) bool { return use.Name != "" }) ||
+		slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.RBD != nil }) {
 		return "it attaches a disk by name"
 	}
 	return ""

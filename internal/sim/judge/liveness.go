@@ -31,6 +31,14 @@ func (t *trial) checkLiveness(plan drain.Plan) {
 		t.gaveUp = true
 		t.stir(false)
 	}
+	// The volumes of a skipped pod stop counting once it is a minute late to terminate.
+	for _, pod := range t.seen.pods {
+		if pod.decision == drain.Skip && pod.DeletionTimestamp != nil && t.seen.mounts(pod, possibly) {
+			if late := pod.DeletionTimestamp.Add(time.Minute); t.stirred.Before(late) && !t.Now.Before(late) {
+				t.stirred = late
+			}
+		}
+	}
 	// Which volumes count depends on verdicts, and G2 speaks of settled ones.
 	if t.flaps() && t.stirred.Before(worlds.Settled) && !t.Now.Before(worlds.Settled) {
 		t.stirred = worlds.Settled

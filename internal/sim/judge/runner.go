@@ -186,6 +186,9 @@ func (r *runner) call(do func() error) error {
 	case worlds.LoseProgress:
 		t.loses = true
 	case worlds.SecondDrain:
+		if t.drains > 0 && t.world.Later[t.drains-1].After == worlds.Rerun && t.startedBy.IsZero() {
+			break // Until Run has begun the new drain, a Step belongs to the old one.
+		}
 		_, _ = t.newRunner(false).run(t.plainStep()) // Only what it does to the cluster matters.
 		r.shared = true
 	case worlds.Replace:
