@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"encoding/json"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/csi-translation-lib/plugins"
 
 	"github.com/drainkit/drainkit/internal/nodeinfo"
 	"github.com/drainkit/drainkit/internal/podinfo"
@@ -74,6 +76,9 @@ func (s NodeState) outage(driver string, plugins, guessed []*corev1.Pod) (Outage
 		// A plugin of another driver may well serve.
 		local = slices.DeleteFunc(local, Works)
 	}
+	if len(local) == 0 && s.servesInTree(driver) {
+		return Outage{}, false
+	}
 	if len(local) == 0 {
 		return Outage{Driver: driver, Trouble: "no node plugin of " + driver + " runs on the node"}, true
 	}
@@ -99,6 +104,13 @@ func (s NodeState) ofThisNode(pods []*corev1.Pod) []*corev1.Pod {
 	return slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool {
 		return cmp.Or(pod.Spec.NodeName, pod.Status.NominatedNodeName) != s.Node.Name && (pod.Spec.NodeName != "" || !pinnedTo(pod, s.Node))
 	})
+}
+
+// servesInTree reports whether the kubelet may mount the driver's volumes itself.
+// Portworx is the one driver whose migration a supported kubelet can have off.
+func (s NodeState) servesInTree(driver string) bool {
+	return driver == plugins.PortworxDriverName &&
+		(s.CSINode == nil || !strings.Contains(s.CSINode.Annotations[corev1.MigratedPluginsAnnotationKey], plugins.PortworxVolumePluginName))
 }
 
 func (s NodeState) registers(driver string) (registered, known bool) {

@@ -56,13 +56,15 @@ func TestAPodIsNotEvictedIntoADeadPlugin(t *testing.T) {
 		// blocker is a part of the message.
 		evicted, blocker string
 	}{
-		"healthy":                   {objects: []runtime.Object{db, plugin(), registered("disk")}, evicted: "[db]"},
-		"crashing":                  {objects: []runtime.Object{db, crashing}, evicted: "[]", blocker: "plugin of disk is not Ready: CrashLoopBackOff"},
-		"just starting":             {objects: []runtime.Object{db, plugin(waiting("ContainerCreating"))}, evicted: "[]"},
-		"Ready, not registered":     {objects: []runtime.Object{db, plugin(), registered()}, evicted: "[]", blocker: "has not registered"},
-		"absent":                    {objects: []runtime.Object{db, registered("other")}, evicted: "[]", blocker: "no node plugin of disk"},
-		"only on another node":      {objects: []runtime.Object{db, plugin(on("n2"))}, evicted: "[]", blocker: "no node plugin of disk"},
-		"outside any pod":           {objects: []runtime.Object{db, plugin(on("n2")), registered("disk")}, evicted: "[db]"},
+		"healthy":               {objects: []runtime.Object{db, plugin(), registered("disk")}, evicted: "[db]"},
+		"crashing":              {objects: []runtime.Object{db, crashing}, evicted: "[]", blocker: "plugin of disk is not Ready: CrashLoopBackOff"},
+		"just starting":         {objects: []runtime.Object{db, plugin(waiting("ContainerCreating"))}, evicted: "[]"},
+		"Ready, not registered": {objects: []runtime.Object{db, plugin(), registered()}, evicted: "[]", blocker: "has not registered"},
+		"absent":                {objects: []runtime.Object{db, registered("other")}, evicted: "[]", blocker: "no node plugin of disk"},
+		"only on another node":  {objects: []runtime.Object{db, plugin(on("n2"))}, evicted: "[]", blocker: "no node plugin of disk"},
+		"outside any pod":       {objects: []runtime.Object{db, plugin(on("n2")), registered("disk")}, evicted: "[db]"},
+		"in-tree Portworx": {evicted: "[db]", objects: append(boundClaim("px", corev1.PersistentVolumeSource{PortworxVolume: &corev1.PortworxVolumeSource{VolumeID: "1"}}),
+			newPod("db", ownedBy("StatefulSet", "db"), mounts("px")), registered())},
 		"nothing known":             {objects: []runtime.Object{db}, evicted: "[db]"},
 		"a Deployment's own claim":  {objects: []runtime.Object{newPod("web", mounts("a")), crashing}, evicted: "[]", blocker: "CrashLoopBackOff"},
 		"a successor need not wait": {objects: []runtime.Object{newPod("web", inline), crashing}, evicted: "[web]"},
