@@ -203,18 +203,23 @@ func TestPropertyADrainIsNewJustWhenASignSaysSo(t *testing.T) {
 		tainted, managed, id, timeout := r.IntN(2) == 0, r.IntN(2) == 0, oneOf(r, "", "", "a"), oneOf(r, 0, time.Minute, 24*time.Hour)
 		cordon(tainted, managed)
 		step(id, timeout)
+		seen := tainted
 		if rarely() {
-			// For a while the taint is missing, as when someone prunes it. That is no sign, and hides none.
+			// For a while the taint is missing, as just after a second cordon. That is a sign.
 			taints := c.Nodes.Get("", worlds.Node).Spec.Taints
 			sim.Edit(c, c.Nodes.Get("", worlds.Node), func(node *corev1.Node) { node.Spec.Taints = nil })
 			c.Advance(10 * time.Second)
-			step(id, timeout)
+			if started := step(id, timeout).Progress.Started(); started.Equal(c.Now) != tainted {
+				t.Fatalf("seed %d: with no taint the drain began %v ago; want a new one: %v", seed, c.Now.Sub(started), tainted)
+			}
+			seen = false
 			sim.Edit(c, c.Nodes.Get("", worlds.Node), func(node *corev1.Node) { node.Spec.Taints = taints })
 		}
 		expired := !finished && timeout == time.Minute && r.IntN(2) == 0
 		if expired {
 			c.Advance(time.Minute)
 			step(id, timeout)
+			seen = tainted
 		}
 
 		gap := oneOf(r, 15*time.Second, 5*time.Minute, 12*time.Minute, 59*time.Minute, 61*time.Minute, -time.Hour)
@@ -227,7 +232,7 @@ func TestPropertyADrainIsNewJustWhenASignSaysSo(t *testing.T) {
 		if r.IntN(3) == 0 {
 			nextTimeout = time.Hour
 		}
-		want := gap < 0 || nextID != id || managedAgain || taintedAgain && (tainted || gap > 30*time.Second)
+		want := gap < 0 || nextID != id || managedAgain || taintedAgain && (seen || gap > 30*time.Second)
 		switch {
 		case nextID != "", finished && (tainted || taintedAgain):
 		case !finished && nextTimeout != timeout:
