@@ -99,7 +99,11 @@ func (s *session) record() error {
 			s.settled.Insert(r.action.Pod)
 		}
 	}
-	return s.announce(s.name, results, false)
+	err := s.announce(s.name, results, false)
+	if len(results) > 0 {
+		s.denied = err != nil
+	}
+	return err
 }
 
 // sendWhole gives an action a moment to finish once ctx has ended. An eviction

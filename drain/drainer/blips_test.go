@@ -173,3 +173,15 @@ func TestAFailingStoreLosesNoMark(t *testing.T) {
 		}
 	}
 }
+
+// The pod's own backoff puts passes that send nothing between the refusals.
+func TestRunGivesUpOnAMissingPermissionToEvict(t *testing.T) {
+	denied := apierrors.NewForbidden(corev1.Resource("pods"), "web-1", errors.New(`User "u" cannot create resource "pods/eviction"`))
+	synctest.Test(t, func(t *testing.T) {
+		cluster := newCluster(managedPod("web-1"))
+		failWhile(cluster, "create", "pods", func() error { return denied })
+		if r := runOn(t.Context(), t, cluster, drainer.Config{Policy: drain.Policy{Timeout: time.Hour}}); !errors.Is(r.err, denied) || r.took > 10*time.Second {
+			t.Errorf("%v after %v", r.err, r.took)
+		}
+	})
+}

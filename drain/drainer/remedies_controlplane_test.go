@@ -180,7 +180,8 @@ func TestEachPrintedCommandLetsThePodGo(t *testing.T) {
 			config := drainer.Config{Policy: c.policy}
 			s.paste(s.await(config, c.reason), c.fix)
 			s.run(config, nil)
-			s.wantOnNode()
+			// An awaited pod is done once it has stopped, just before it is removed.
+			s.Eventually("the node is empty", func() bool { return len(s.PodsOn(s.a)) == 0 })
 		})
 	}
 }

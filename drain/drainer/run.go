@@ -73,7 +73,8 @@ func (s *session) run(ctx context.Context) (drain.Plan, error) {
 		if plan.Outcome != "" {
 			last, d.config.Policy.Deadline = plan, plan.Deadline
 		}
-		lasting := failures.lasting(err, s.uid != "", clock.Now())
+		// A pass that only waits out a denied pod's backoff says nothing about the permission.
+		lasting := (err != nil || !s.denied) && failures.lasting(err, s.uid != "", clock.Now())
 		wait, wake := plan.RequeueAfter, s.waker
 		switch {
 		case err == nil && s.ends(plan):

@@ -35,6 +35,8 @@ type session struct {
 	started  time.Time
 	restarts int
 	flights  flights
+	// denied tells that the last actions to be answered lacked a permission.
+	denied bool
 	// waker has a value when a watch has delivered something that this drain reads.
 	waker chan struct{}
 	// In a pool, rank is the node's place, and freed tells that it has given its slot up.

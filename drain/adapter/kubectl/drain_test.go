@@ -104,7 +104,7 @@ func tell(t *testing.T, run func(*kubectl.Helper, string) error, helper kubectl.
 		})
 		helper.Ctx, helper.Client, helper.Out, helper.ErrOut = t.Context(), cluster, &s, &s
 		helper.OnPodDeletionOrEvictionStarted = func(p *corev1.Pod, evicts bool) { s.add("started %s %v", p.Name, evicts) }
-		helper.OnPodDeletedOrEvicted = func(p *corev1.Pod, evicts bool) { s.add("gone %s %v", p.Name, evicts) } //nolint:staticcheck // Callers still set it.
+		helper.OnPodDeletedOrEvicted = func(p *corev1.Pod, evicts bool) { s.add("gone %s %v", p.Name, evicts) }
 		if helper.Force {
 			helper.OnPodDeletionOrEvictionFinished = func(p *corev1.Pod, evicts bool, err error) { s.add("finished %s %v %v", p.Name, evicts, err) }
 		}

@@ -103,7 +103,7 @@ func (r *report) finish(f *fate, err error) {
 	f.going = false
 	if h := r.helper; h.OnPodDeletionOrEvictionFinished != nil {
 		h.OnPodDeletionOrEvictionFinished(f.pod.DeepCopy(), !h.DisableEviction, err)
-	} else if gone := h.OnPodDeletedOrEvicted; gone != nil && err == nil { //nolint:staticcheck // Callers still set it.
+	} else if gone := h.OnPodDeletedOrEvicted; gone != nil && err == nil {
 		gone(f.pod.DeepCopy(), !h.DisableEviction)
 	}
 }
