@@ -79,7 +79,7 @@ var preflightCommand = command{
 var fleetKinds = []drain.Kind{
 	drain.KindNode, drain.KindPod, drain.KindBudget, drain.KindDaemonSet, drain.KindReplicaSet, drain.KindStatefulSet,
 	drain.KindClaim, drain.KindVolume, drain.KindAttachment, drain.KindService, drain.KindValidatingWebhooks, drain.KindMutatingWebhooks,
-	drain.KindNamespace,
+	drain.KindNamespace, drain.KindJob,
 }
 
 // readFleet leaves a kind unread if it may not be listed, except for nodes and pods.
