@@ -55,7 +55,7 @@ func newScene(policy Policy, snapshot *Snapshot, name string, now time.Time) (*s
 	if err := policy.Validate(); err != nil {
 		return nil, err
 	}
-	s := &scene{policy: policy.withDefaults(), snapshot: snapshot.view(sets.New[Query]()), now: now.UTC()}
+	s := &scene{policy: policy.withDefaults(), snapshot: snapshot.view(&sets.Set[Query]{}), now: now.UTC()}
 	node, nodeRead := s.snapshot.Node(name)
 	if name != "" {
 		s.pods, s.podsRead = s.snapshot.PodsOn(name)
@@ -75,7 +75,7 @@ func (s *scene) context() Context { return Context{Now: s.now, Node: s.node, Sna
 
 // unread returns the lookups so far that found nothing read.
 func (s *scene) unread() []Query {
-	return slices.SortedFunc(maps.Keys(s.snapshot.misses), Query.compare)
+	return slices.SortedFunc(maps.Keys(*s.snapshot.misses), Query.compare)
 }
 
 // alarm is the earliest time at which a stage would decide otherwise.

@@ -17,8 +17,8 @@ import (
 type Snapshot struct {
 	data *snapshotData
 	// misses, in the view that one plan uses, collects the lookups that
-	// found nothing read.
-	misses sets.Set[Query]
+	// found nothing read. It is a pointer so that Snapshot stays comparable.
+	misses *sets.Set[Query]
 }
 
 type objectKey struct {
@@ -169,7 +169,7 @@ func insertByName(list []runtime.Object, obj runtime.Object) []runtime.Object {
 }
 
 // view returns the same contents, with unanswered lookups noted in misses.
-func (s *Snapshot) view(misses sets.Set[Query]) *Snapshot {
+func (s *Snapshot) view(misses *sets.Set[Query]) *Snapshot {
 	v := &Snapshot{misses: misses}
 	if s != nil {
 		v.data = s.data
