@@ -7,11 +7,13 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/drainkit/drainkit/drain/drainer"
 )
+
+// maxSaves bounds the tries of one Save while others write to the object.
+const maxSaves = 5
 
 // NewStore returns a Store for the drain of one node, in an annotation of obj,
 // such as the node's Machine. Make one for each reconcile. live must use no
@@ -36,33 +38,37 @@ func (s *store) Load(context.Context, *corev1.Node) ([]byte, error) {
 }
 
 func (s *store) Save(ctx context.Context, _ *corev1.Node, old, data []byte) error {
-	stale := false
-	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		if stale {
-			if err := s.refresh(ctx); err != nil {
-				return err
-			}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	// client-go's retry.RetryOnConflict would turn a timeout or a cancellation into success.
+	err := s.swap(ctx, old, data)
+	for try := 1; try < maxSaves && apierrors.IsConflict(err); try++ {
+		if err = s.refresh(ctx); err == nil {
+			err = s.swap(ctx, old, data)
 		}
-		if stale = true; s.latest.GetAnnotations()[s.annotation] != string(old) {
-			return drainer.ErrConflict
-		}
-		changed := s.latest.DeepCopyObject().(client.Object)
-		s.set(changed, data)
-		if err := s.writer.Patch(ctx, changed, client.MergeFromWithOptions(s.latest, client.MergeFromWithOptimisticLock{}), owner(ctx)); err != nil {
-			return err
-		}
-		if s.hosts.GetResourceVersion() == s.latest.GetResourceVersion() {
-			s.set(s.hosts, data)
-			s.hosts.SetResourceVersion(changed.GetResourceVersion())
-		}
-		s.latest = changed
-		return nil
-	})
+	}
 	if apierrors.IsNotFound(err) {
 		// The runners would take it for the node's.
 		return fmt.Errorf("the object that holds the progress is gone: %s", err.Error())
 	}
 	return err
+}
+
+func (s *store) swap(ctx context.Context, old, data []byte) error {
+	if s.latest.GetAnnotations()[s.annotation] != string(old) {
+		return drainer.ErrConflict
+	}
+	changed := s.latest.DeepCopyObject().(client.Object)
+	s.set(changed, data)
+	if err := s.writer.Patch(ctx, changed, client.MergeFromWithOptions(s.latest, client.MergeFromWithOptimisticLock{}), owner(ctx)); err != nil {
+		return err
+	}
+	if s.hosts.GetResourceVersion() == s.latest.GetResourceVersion() {
+		s.set(s.hosts, data)
+		s.hosts.SetResourceVersion(changed.GetResourceVersion())
+	}
+	s.latest = changed
+	return nil
 }
 
 func (s *store) refresh(ctx context.Context) error {
