@@ -36,13 +36,16 @@ func Example() {
 		Client:  workload,
 		Policy:  preset.ClusterAPI(preset.ClusterAPIOptions{MachineLabels: machine.Labels, MachineAnnotations: machine.Annotations}),
 		DrainID: string(machine.UID),
-		Store:   controllerruntime.NewStore(management, apiReader, machine, drain.ProgressAnnotation),
+		Store:   controllerruntime.NewStore(management, apiReader, machine.DeepCopy(), drain.ProgressAnnotation),
 		OnEvent: telemetry.Drainer(logf.FromContext(ctx), machine),
 	})
 	if err != nil {
 		log.Fatal(err)
 	}
 	plan, err := d.Step(ctx, "worker")
+	if err == nil {
+		err = management.Get(ctx, client.ObjectKeyFromObject(machine), machine)
+	}
 	fmt.Println(plan.Outcome, err, len(machine.Annotations))
 	// Output: Drained <nil> 1
 }

@@ -21,6 +21,8 @@ const maxSaves = 5
 //
 // A save also sets the annotation and the resourceVersion in obj, so that the
 // host's own write of obj still succeeds. If obj turns out to be stale, it stays so.
+// A host that patches the difference from an earlier copy, as cluster-api's
+// patch.Helper does, passes a copy of obj: its patches would carry that version.
 func NewStore(writer client.Writer, live client.Reader, obj client.Object, annotation string) drainer.Store {
 	return &store{writer, live, obj, obj.DeepCopyObject().(client.Object), annotation}
 }
