@@ -65,17 +65,28 @@ func (t *Telemetry) onDrain(log logr.Logger, regarding runtime.Object, e drainer
 		log.Info("Pod gone", "pod", pod)
 	case drainer.ReadSkipped:
 		log.Info("Going on without a read", "query", e.Query.String(), "err", e.Err)
-		t.record(regarding, corev1.EventTypeWarning, "ReadSkipped", "Read"+string(e.Query.Kind), e.Err.Error())
+		t.record(regarding, nil, corev1.EventTypeWarning, "ReadSkipped", "Read"+string(e.Query.Kind), e.Err.Error())
 	case drainer.Planned:
 		log.V(1).Info("Planned", "outcome", e.Plan.Outcome, "message", e.Plan.Message())
 		for _, b := range e.Plan.Blockers {
 			log.Info("The drain is held up", "blocker", b.String(), "remedy", b.Remedy)
 			t.blockers.WithLabelValues(string(b.Reason)).Inc()
-			t.record(regarding, corev1.EventTypeWarning, string(b.Reason), "Drain", b.String()+". "+b.Remedy)
+			t.record(regarding, nearestCause(b), corev1.EventTypeWarning, string(b.Reason), "Drain", b.String()+". "+b.Remedy)
 		}
 	default:
 		log.Info(string(e.Kind), "err", e.Err)
 	}
+}
+
+// nearestCause tells a blocker's Event from others of its reason. The recorder
+// ignores notes, and would count them all as repeats of the first.
+func nearestCause(b drain.Blocker) runtime.Object {
+	if len(b.Chain) == 0 {
+		return nil
+	}
+	cause := b.Chain[0].Object
+	apiVersion, kind := cause.Kind.GroupVersionKind().ToAPIVersionAndKind()
+	return &corev1.ObjectReference{APIVersion: apiVersion, Kind: kind, Namespace: cause.Namespace, Name: cause.Name, UID: cause.UID}
 }
 
 // Reconciler reports the lifecycle policies, and deletions with their drains.
@@ -101,9 +112,9 @@ func (t *Telemetry) onPhase(machine runtime.Object, record lifecycle.PhaseRecord
 	t.phases.WithLabelValues(phase, outcome).Inc()
 	switch record.Outcome {
 	case lifecycle.OutcomeCompleted:
-		t.record(machine, corev1.EventTypeNormal, phase+outcome, phase, "Phase "+phase+" is complete")
+		t.record(machine, nil, corev1.EventTypeNormal, phase+outcome, phase, "Phase "+phase+" is complete")
 	case lifecycle.OutcomeTimedOut:
-		t.record(machine, corev1.EventTypeWarning, phase+outcome, phase, "Phase "+phase+" timed out, and the deletion goes on")
+		t.record(machine, nil, corev1.EventTypeWarning, phase+outcome, phase, "Phase "+phase+" timed out, and the deletion goes on")
 	}
 }
 
@@ -115,14 +126,14 @@ func (t *Telemetry) Evictor(log logr.Logger) func(evictor.Event) {
 		t.taints.WithLabelValues(string(e.Kind)).Inc()
 		if e.Kind == evictor.Evicted {
 			ref := &corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}
-			t.record(ref, corev1.EventTypeNormal, "TaintEviction", "Evict", "It does not tolerate a taint of node "+e.Node+" any longer")
+			t.record(ref, nil, corev1.EventTypeNormal, "TaintEviction", "Evict", "It does not tolerate a taint of node "+e.Node+" any longer")
 		}
 	}
 }
 
-func (t *Telemetry) record(regarding runtime.Object, kind, reason, action, note string) {
+func (t *Telemetry) record(regarding, related runtime.Object, kind, reason, action, note string) {
 	if t.recorder != nil && regarding != nil {
 		// The server refuses a note of over 1,024 bytes.
-		t.recorder.Eventf(regarding, nil, kind, reason, action, "%s", strings.ToValidUTF8(note[:min(len(note), 1024)], ""))
+		t.recorder.Eventf(regarding, related, kind, reason, action, "%s", strings.ToValidUTF8(note[:min(len(note), 1024)], ""))
 	}
 }
