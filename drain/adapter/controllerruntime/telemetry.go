@@ -71,7 +71,9 @@ func (t *Telemetry) onDrain(log logr.Logger, regarding runtime.Object, e drainer
 		for _, b := range e.Plan.Blockers {
 			log.Info("The drain is held up", "blocker", b.String(), "remedy", b.Remedy)
 			t.blockers.WithLabelValues(string(b.Reason)).Inc()
-			t.record(regarding, nearestCause(b), corev1.EventTypeWarning, string(b.Reason), "Drain", b.String()+". "+b.Remedy)
+			if !e.DryRun {
+				t.record(regarding, nearestCause(b), corev1.EventTypeWarning, string(b.Reason), "Drain", b.String()+". "+b.Remedy)
+			}
 		}
 	default:
 		log.Info(string(e.Kind), "err", e.Err)

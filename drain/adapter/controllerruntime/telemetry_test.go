@@ -64,3 +64,9 @@ func TestBlockersOfOneReasonAreEventsOfTheirOwn(t *testing.T) {
 		t.Errorf("stored %+v", stored)
 	}
 }
+
+func TestAShadowsBlockersAreNoEvents(t *testing.T) {
+	if stored := recorded(t, drainer.Event{Kind: drainer.Planned, Plan: heldBy("web"), DryRun: true}); len(stored) > 0 {
+		t.Errorf("stored %+v", stored)
+	}
+}
