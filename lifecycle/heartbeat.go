@@ -59,13 +59,17 @@ func reporting(node *corev1.Node, now time.Time) bool {
 	return nodeinfo.Ready(node) || nodeinfo.Readiness(node).Status == corev1.ConditionFalse && now.Sub(lastPost(node)) < statusFreshFor
 }
 
-// renewed reports whether a Lease is fresh. A renewal far in the future is none,
-// or a dead kubelet whose clock ran fast would hold its node until then.
+// renewed reports whether a Lease is fresh. A renewal that only the kubelet dates
+// far in the future is none, or a dead one whose clock ran fast would hold its node
+// until then. If the API server dates it so, it is our own clock that is behind.
 func renewed(lease *coordinationv1.Lease, now time.Time) bool {
 	if lease == nil || lease.Spec.RenewTime == nil {
 		return false
 	}
-	return now.Sub(cmp.Or(writtenAt(lease, `"f:renewTime"`), lease.Spec.RenewTime.Time)).Abs() < leaseFreshFor
+	if at := writtenAt(lease, `"f:renewTime"`); !at.IsZero() {
+		return now.Sub(at) < leaseFreshFor
+	}
+	return now.Sub(lease.Spec.RenewTime.Time).Abs() < leaseFreshFor
 }
 
 func kubeletAlive(sign string) Decision {

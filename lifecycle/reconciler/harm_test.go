@@ -81,6 +81,23 @@ func TestAFreshLeaseIsAVeto(t *testing.T) {
 	}
 }
 
+func TestALeaseIsAVetoWhenOurOwnClockIsBehind(t *testing.T) {
+	now := noon.Add(time.Hour)
+	server := now.Add(2 * time.Minute)
+	for _, state := range []lifecycle.InstanceState{lifecycle.InstanceGone, lifecycle.InstanceStopped} {
+		lease := &coordinationv1.Lease{Spec: coordinationv1.LeaseSpec{RenewTime: &metav1.MicroTime{Time: server}}}
+		lease.ManagedFields = []metav1.ManagedFieldsEntry{{Time: &metav1.Time{Time: server}, FieldsV1: &metav1.FieldsV1{Raw: []byte(`{"f:spec":{"f:renewTime":{}}}`)}}}
+		n := node("a", "Unknown")
+		clientset := fake.NewClientset(n)
+		clientset.PrependReactor("get", "leases", func(k8stesting.Action) (bool, runtime.Object, error) { return true, lease, nil })
+		r := mustNew(t, reconciler.Config{Client: reconciler.NewClient(clientset), Clock: clocktesting.NewFakeClock(now), DeadNodes: &lifecycle.DeadNodePolicy{OutOfService: true},
+			Instances: &provider{states: map[string]lifecycle.InstanceState{n.Spec.ProviderID: state}}})
+		if d := mustStep(t, r, "a").DeadNode; d.Reason != lifecycle.ReasonKubeletAlive {
+			t.Errorf("%s: %s", state, d.Message)
+		}
+	}
+}
+
 type storedHistory struct{ data []byte }
 
 func (h *storedHistory) Load(context.Context) ([]byte, error) { return h.data, nil }
