@@ -10,6 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/drainkit/drainkit/internal/reply"
 )
 
 const (
@@ -57,12 +59,11 @@ const (
 	byAdmission  denier = "admission"
 )
 
-// denierOf has only the wording to go by.
-func denierOf(message string) denier {
+func denierOf(err error) denier {
 	switch {
-	case strings.Contains(message, "admission webhook ") && strings.Contains(message, " denied the request"), strings.Contains(message, "ValidatingAdmissionPolicy "):
+	case reply.FromAdmission(err):
 		return byAdmission
-	case strings.Contains(message, " cannot ") && strings.Contains(message, ` resource "`):
+	case reply.LacksPermission(err):
 		return byAuthorizer
 	}
 	return ""
@@ -99,7 +100,7 @@ func (p Progress) Record(action Action, err error, now time.Time) Progress {
 	}
 	switch {
 	case a.Answer == answerDenied:
-		a.By = denierOf(err.Error())
+		a.By = denierOf(err)
 	case a.Answer == answerBudget && action.Budget != "" && !apierrors.IsForbidden(err):
 		a.Text = ""
 	}
@@ -144,15 +145,14 @@ func answerOf(err error, pod Ref) (answer, string) {
 		return answerBudget, clip(cause.Message, maxAnswerText)
 	}
 	switch d := status.Details; {
-	case apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) && d != nil && d.Kind == "pods" && d.Name == pod.Name:
-		// Any other 404 is a proxy's or a webhook's, and says nothing of the pod.
+	case reply.ProvesGone(err, corev1.Resource("pods"), pod.Name):
 		return answerAccepted, ""
 	case apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
 		return answerNamespace, ""
 	case status.Code == http.StatusInternalServerError && strings.Contains(status.Message, "more than one PodDisruptionBudget"):
 		// This answer has no reason or cause, only its wording.
 		return answerOverlap, ""
-	case status.Code == http.StatusTooManyRequests && denierOf(status.Message) == byAdmission:
+	case status.Code == http.StatusTooManyRequests && reply.FromAdmission(err):
 		return answerDeferred, text
 	case apierrors.IsForbidden(err) && d != nil && d.Kind == "poddisruptionbudget":
 		// Its status is out of bounds, as with too many disruptedPods.

@@ -162,7 +162,7 @@ func readFleet(s *scene, v *verdicts, namespace, name string) *fleet {
 }
 
 func (f *fleet) owns(s *scene, replicaSet string, pod *corev1.Pod) bool {
-	if rs, _ := get[*appsv1.ReplicaSet](s.snapshot.view(nil), KindReplicaSet, pod.Namespace, replicaSet); rs != nil {
+	if rs, _ := get[*appsv1.ReplicaSet](s.snapshot.asRead(), KindReplicaSet, pod.Namespace, replicaSet); rs != nil {
 		return deploymentOf(rs) == f.deployment.Name
 	}
 	return replicaSet == f.deployment.Name+"-"+pod.Labels[hashLabel]
@@ -204,7 +204,7 @@ func (f *fleet) needsSurge(s *scene, t terms, pod *corev1.Pod) bool {
 	}
 	unwatched := s.newAlarm()
 	return !slices.ContainsFunc(f.pods, func(p *corev1.Pod) bool {
-		node, _ := s.snapshot.view(nil).Node(p.Spec.NodeName)
+		node, _ := s.snapshot.asRead().Node(p.Spec.NodeName)
 		return f.isAvailable(p, &unwatched) && !ticketOf(p).released() && (node == nil || !node.Spec.Unschedulable)
 	})
 }

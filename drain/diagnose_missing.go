@@ -76,7 +76,7 @@ func creationRefused(in *inquiry, w wait) link {
 
 // deadWebhooks asks for no read, as only a policy that orders webhooks needs the permission.
 func (in *inquiry) deadWebhooks(relevant func(Webhook) bool) (chain []Cause) {
-	read := in.snapshot.view(nil)
+	read := in.snapshot.asRead()
 	for _, h := range read.Webhooks() {
 		service, _ := get[*corev1.Service](read, KindService, h.Service.Namespace, h.Service.Name)
 		if len(h.Backends) == 0 && relevant(h) && service != nil && len(service.Spec.Selector) > 0 && len(chain) < maxCauses &&

@@ -59,6 +59,10 @@ func replicasAndOtherDrains(in *inquiry, w wait) link {
 // otherDrain returns a cordoned node that a pod of the budget is leaving, or
 // whose unfinished drain began with a pod of the same workload.
 func otherDrain(in *inquiry, pod *resident, m *membership) *corev1.Node {
+	displacedThere := len(m.unschedulable) > 0 && !in.hasDisplacedPeer(pod)
+	if !displacedThere && !slices.ContainsFunc(m.terminating, func(member *corev1.Pod) bool { return !in.isHere(member) }) {
+		return nil // No node could be the answer, so none is read.
+	}
 	nodes, _ := list[*corev1.Node](in.snapshot, Query{Kind: KindNode, Cordoned: true})
 	nodes = slices.DeleteFunc(nodes, func(node *corev1.Node) bool { return node.Name == in.node.Name })
 	for _, node := range nodes {
@@ -66,7 +70,7 @@ func otherDrain(in *inquiry, pod *resident, m *membership) *corev1.Node {
 			return node
 		}
 	}
-	if len(m.unschedulable) == 0 || in.hasDisplacedPeer(pod) {
+	if !displacedThere {
 		return nil
 	}
 	for _, node := range nodes {

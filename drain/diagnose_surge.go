@@ -47,7 +47,7 @@ func (in *inquiry) couldSurge(pod *corev1.Pod) bool {
 		return false
 	}
 	known := *in.scene
-	known.snapshot = in.snapshot.view(nil)
+	known.snapshot = in.snapshot.asRead()
 	own, _ := get[*appsv1.ReplicaSet](known.snapshot, KindReplicaSet, pod.Namespace, owner.Name)
 	if own == nil {
 		own = &appsv1.ReplicaSet{}

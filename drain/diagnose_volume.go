@@ -114,7 +114,7 @@ func volumeStays(in *inquiry, w wait) link {
 func controllerDown(in *inquiry, w wait) link {
 	driver, providers, snapshot := w.volume.Driver, in.policy.Volumes.Providers, in.snapshot
 	if !in.overdue && (w.since.IsZero() || in.now.Sub(w.since) < statusLag) {
-		snapshot = snapshot.view(nil)
+		snapshot = snapshot.asRead()
 	}
 	namespace := ""
 	for _, pod := range in.pods {

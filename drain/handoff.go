@@ -6,6 +6,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
@@ -58,7 +59,7 @@ func takingTurns(s *scene, v *verdicts, t *volumes) map[*resident]bool {
 			alone[a.Users[0]] = true
 		}
 	}
-	unsure := func(use csi.Use) bool { return use.Unknown && !use.Device || use.Name != "" && t.elsewhere == nil }
+	unsure := func(use csi.Use) bool { return use.Unknown && !use.Device || use.Name != "" && !t.attachmentsRead }
 	// A pod that took the turn keeps it until it is gone, when its handoff takes over. Its
 	// volume may detach before that, and the kubelet's last delete leaves it no grace.
 	// Only a finalizer can make that last, and then it gives the turn up.
@@ -212,9 +213,12 @@ func (t *volumes) advance(s *scene, h *handoff, after *resident, holdsPods bool)
 			}
 		}
 	}
-	i := slices.IndexFunc(h.Reattach, func(volume string) bool { return t.elsewhere != nil && !t.elsewhere[volume] })
-	if i < 0 || after != nil {
+	if after != nil || len(h.Reattach) == 0 || !t.attachmentsRead {
 		return what, false
+	}
+	i, read := firstUnattached(s, h.Reattach)
+	if i < 0 {
+		return what, !read
 	}
 	if h.Detached.IsZero() {
 		h.Detached, t.progress.unsaved = s.now, true
@@ -224,6 +228,17 @@ func (t *volumes) advance(s *scene, h *handoff, after *resident, holdsPods bool)
 		return what, true
 	}
 	return subject{kind: waitReattach, volume: &csi.Attachment{PersistentVolume: h.Reattach[i]}}, true
+}
+
+// firstUnattached returns the place of a volume that no other node has attached,
+// or -1. Which node took it is not known, so this reads the cluster's attachments.
+func firstUnattached(s *scene, volumes []string) (i int, read bool) {
+	all, read := list[*storagev1.VolumeAttachment](s.snapshot, Query{Kind: KindAttachment})
+	return slices.IndexFunc(volumes, func(volume string) bool {
+		return read && !slices.ContainsFunc(all, func(a *storagev1.VolumeAttachment) bool {
+			return ptr.Deref(a.Spec.Source.PersistentVolumeName, "") == volume && a.Spec.NodeName != s.node.Name && a.Status.Attached
+		})
+	}), read
 }
 
 // holding returns the pod's wait for a volume whose own pod is gone, if it has one.

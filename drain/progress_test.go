@@ -146,7 +146,10 @@ func TestStoredTimesInTheFutureFreezeNothing(t *testing.T) {
 
 func TestOnlyThePodsOwn404MeansGone(t *testing.T) {
 	first := firstPlan(t, drain.Policy{}, newPod("p"))
+	imitated := apierrors.NewNotFound(corev1.Resource("pods"), "p")
+	imitated.ErrStatus.Message = `admission webhook "guard" denied the request: ` + imitated.ErrStatus.Message
 	for err, want := range map[error]drain.PodState{
+		imitated: drain.StateEvicting,
 		apierrors.NewNotFound(corev1.Resource("pods"), "p"):             drain.StateTerminating,
 		apierrors.NewNotFound(corev1.Resource("services"), "webhook"):   drain.StateEvicting,
 		apierrors.NewNotFound(corev1.Resource("namespaces"), "default"): drain.StateEvicting,

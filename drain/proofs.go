@@ -24,7 +24,7 @@ func proofKey(w *wait) key {
 
 // recall returns the stored cause of a wait, unless it is time to look again.
 func (in *inquiry) recall(w *wait, probing bool) (link, bool) {
-	if w.kind != waitBudget || probing || len(in.progress.Proofs) == 0 || in.snapshot.view(nil).Has(Query{Kind: KindPod, Namespace: w.budget.Namespace}) {
+	if w.kind != waitBudget || probing || len(in.progress.Proofs) == 0 || in.snapshot.asRead().Has(Query{Kind: KindPod, Namespace: w.budget.Namespace}) {
 		return link{}, false
 	}
 	b, kept := in.progress.Proofs[proofKey(w)]
@@ -34,7 +34,7 @@ func (in *inquiry) recall(w *wait, probing bool) (link, bool) {
 // keepProofs stores the proven causes among the findings. New ones go with the
 // next save, and one that no longer holds is dropped at once.
 func (s *state) keepProofs(in *scene, findings []finding) {
-	if in.snapshot.view(nil).Has(Query{Kind: KindPod}) {
+	if in.snapshot.asRead().Has(Query{Kind: KindPod}) {
 		return // There are no reads to spare.
 	}
 	proofs, size := map[key]Blocker{}, 0

@@ -158,7 +158,7 @@ func (s *scheduler) removal(c candidate) Action {
 // refillingFromHere returns the budgets with a pod that is terminating on this
 // node. That pod then explains the wait.
 func (s *scheduler) refillingFromHere() sets.Set[*policyv1.PodDisruptionBudget] {
-	refilling, read := sets.New[*policyv1.PodDisruptionBudget](), s.snapshot.view(nil)
+	refilling, read := sets.New[*policyv1.PodDisruptionBudget](), s.snapshot.asRead()
 	for _, pod := range s.verdicts.leaving {
 		if pod.terminating && pod.barred == noWait {
 			budgets, _ := read.someBudgets(pod.obj)

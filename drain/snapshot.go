@@ -168,6 +168,9 @@ func insertByName(list []runtime.Object, obj runtime.Object) []runtime.Object {
 	return slices.Insert(list, i, obj)
 }
 
+// asRead returns the same contents, for lookups that are not worth a read.
+func (s *Snapshot) asRead() *Snapshot { return s.view(nil) }
+
 // view returns the same contents, with unanswered lookups noted in misses.
 func (s *Snapshot) view(misses *sets.Set[Query]) *Snapshot {
 	v := &Snapshot{misses: misses}

@@ -21,8 +21,8 @@ type volumes struct {
 	listed []VolumePlan
 	// pending are those for which the drain waits.
 	pending []csi.Attachment
-	// elsewhere holds the PersistentVolumes that another node has attached, or is nil if unread.
-	elsewhere map[string]bool
+	// attachmentsRead tells whether the node's VolumeAttachments were.
+	attachmentsRead bool
 	// turns are the pods that go one at a time.
 	turns map[*resident]bool
 	// handedOff tells, for a pod that a handoff holds, the volume that it waits for.
@@ -54,7 +54,7 @@ func track(s *scene, v *verdicts, g *graph) *volumes {
 	needed := len(v.leaving) == 0 || handsOff || v.terms.awaitsDetach && (providerNext || len(t.progress.Detaching) > 0)
 	if needed && !s.policy.Volumes.SkipDetachWait {
 		var attachments []*storagev1.VolumeAttachment
-		attachments, t.elsewhere = readAttachments(s, handsOff)
+		attachments, t.attachmentsRead = list[*storagev1.VolumeAttachment](s.snapshot, Query{Kind: KindAttachment, Node: s.node.Name})
 		t.runDetachClocks(s, v, attachments)
 	}
 	if v.terms.serial {
@@ -81,25 +81,6 @@ func (s *state) noteAttachments(node *corev1.Node) {
 			s.Attachments, s.unsaved = slices.Insert(slices.Clip(s.Attachments), at, name), true
 		}
 	}
-}
-
-func readAttachments(s *scene, everywhere bool) (attachments []*storagev1.VolumeAttachment, elsewhere map[string]bool) {
-	snapshot := s.snapshot
-	if everywhere {
-		if all, read := list[*storagev1.VolumeAttachment](snapshot, Query{Kind: KindAttachment}); read {
-			elsewhere = map[string]bool{}
-			for _, a := range all {
-				if name := a.Spec.Source.PersistentVolumeName; name != nil && a.Spec.NodeName != s.node.Name && a.Status.Attached {
-					elsewhere[*name] = true
-				}
-			}
-			return all, elsewhere
-		}
-		// One unread list is enough to ask for.
-		snapshot = snapshot.view(nil)
-	}
-	attachments, _ = list[*storagev1.VolumeAttachment](snapshot, Query{Kind: KindAttachment, Node: s.node.Name})
-	return attachments, nil
 }
 
 // runDetachClocks lists the node's volumes, and times each one whose pods are gone.
@@ -195,7 +176,7 @@ func volumeDetail(a csi.Attachment, since, now time.Time) string {
 
 // claimOf returns the zero Ref if the volume has not been read, or is bound to no claim.
 func claimOf(s *scene, a csi.Attachment) Ref {
-	if volume, _ := s.snapshot.view(nil).Volume(a.PersistentVolume); volume != nil && volume.Spec.ClaimRef != nil {
+	if volume, _ := s.snapshot.asRead().Volume(a.PersistentVolume); volume != nil && volume.Spec.ClaimRef != nil {
 		return Ref{Kind: KindClaim, Namespace: volume.Spec.ClaimRef.Namespace, Name: volume.Spec.ClaimRef.Name}
 	}
 	return Ref{}

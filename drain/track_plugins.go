@@ -68,7 +68,7 @@ func findOutages(s *scene, v *verdicts, pending []csi.Attachment) map[string]*cs
 	for _, pod := range users {
 		snapshot := s.snapshot
 		if !unwell && !pod.terminating && pod.attempt.Answer == answerBudget && checkBudget(s, v.terms, pod).closed {
-			snapshot = snapshot.view(nil)
+			snapshot = snapshot.asRead()
 		}
 		for _, use := range csi.Uses(pod.obj, snapshot) {
 			if use.Driver != "" && !use.Device {
@@ -103,7 +103,7 @@ func (t *volumes) outageOf(s *scene, pod *corev1.Pod) (outage *csi.Outage, trap 
 	if len(t.outages) == 0 {
 		return nil, false
 	}
-	for _, use := range csi.Uses(pod, s.snapshot.view(nil)) {
+	for _, use := range csi.Uses(pod, s.snapshot.asRead()) {
 		if o := t.outages[use.Driver]; o != nil && !use.Device {
 			if outage = o; replacementAwaits(s, pod, use) {
 				return o, true

@@ -15,7 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/drainkit/drainkit/drain"
-	"github.com/drainkit/drainkit/internal/kube"
+	"github.com/drainkit/drainkit/internal/reply"
 )
 
 const (
@@ -27,8 +27,6 @@ const (
 	// lingerFor is counted from the request, and covers one that meets several such conflicts.
 	lingerFor = 5 * time.Second
 )
-
-var errUnknownAction = errors.New("unknown kind of action")
 
 type result struct {
 	action drain.Action
@@ -99,11 +97,8 @@ func (s *session) record() error {
 			s.settled.Insert(r.action.Pod)
 		}
 	}
-	err := s.announce(s.name, results, false)
-	if len(results) > 0 {
-		s.denied = err != nil
-	}
-	return err
+	s.failures.answered(results)
+	return s.announce(s.name, results, false)
 }
 
 // sendWhole gives an action a moment to finish once ctx has ended. An eviction
@@ -145,7 +140,7 @@ func (d *Drainer) send(ctx context.Context, action drain.Action, dryRun bool) er
 	case drain.ActionReserve, drain.ActionRelease, drain.ActionRestore:
 		return d.patchPod(ctx, action)
 	}
-	return fmt.Errorf("%w: %q", errUnknownAction, action.Kind)
+	return lastingError{fmt.Errorf("unknown kind of action: %q", action.Kind)}
 }
 
 // announce emits the results, and returns the first error that no retry can mend.
@@ -157,7 +152,7 @@ func (d *Drainer) announce(node string, results []result, dryRun bool) error {
 			kind = Rejected
 		}
 		d.emit(Event{Kind: kind, Node: node, Action: r.action, DryRun: dryRun, Err: r.err})
-		if lasting == nil && r.err != nil && (kube.IsMissingPermission(r.err) || errors.Is(r.err, errUnknownAction) || errors.Is(r.err, errNoPatcher)) {
+		if lasting == nil && (reply.LacksPermission(r.err) || errors.As(r.err, &lastingError{})) {
 			lasting = r.err
 		}
 	}

@@ -15,27 +15,17 @@ import (
 // to list them all. The API cannot select them by node.
 const fewAttachments = 50
 
-// pagingReader is the Client of NewClient.
-type pagingReader interface {
-	watchingReader
-	firstPage(ctx context.Context, kind drain.Kind, limit int64) (objects []runtime.Object, whole bool, err error)
-}
-
-func (c clientsetClient) firstPage(ctx context.Context, kind drain.Kind, limit int64) ([]runtime.Object, bool, error) {
-	return c.api.FirstPage(ctx, string(kind), limit)
-}
-
 // readAttachments returns the node's VolumeAttachments, at a cost that does not
 // grow with the cluster's. Among many, it asks for those that the drain has seen
 // in the node's status by name.
-func (s *session) readAttachments(ctx context.Context, client pagingReader, q drain.Query, r *reads) (objects []runtime.Object, cached bool, err error) {
+func (s *session) readAttachments(ctx context.Context, client Pager, q drain.Query, r *reads) (objects []runtime.Object, cached bool, err error) {
 	watched := r.mayCache && s.watches != nil
 	if watched && len(r.attachments) == 0 && !s.hasAttachments && len(s.node.Status.VolumesAttached) == 0 && r.emptied {
 		// The live read that confirms the end will look.
 		return nil, true, nil
 	}
 	if !s.manyAttachments && (!watched || !s.hasAttachments) {
-		objects, whole, err := client.firstPage(ctx, q.Kind, fewAttachments)
+		objects, whole, err := client.ReadPage(ctx, q, fewAttachments)
 		s.manyAttachments = err == nil && !whole
 		s.hasAttachments = slices.ContainsFunc(kube.OfType[*storagev1.VolumeAttachment](objects), func(a *storagev1.VolumeAttachment) bool {
 			return a.Spec.NodeName == s.name
@@ -55,11 +45,11 @@ func (s *session) readAttachments(ctx context.Context, client pagingReader, q dr
 		if watched {
 			found, err = s.watches.read(ctx, one, s.waker)
 		} else {
-			found, _, err = client.ReadVersioned(ctx, one)
+			found, _, err = client.ReadPage(ctx, one, fewAttachments)
 		}
 		if objects = append(objects, found...); err != nil {
 			return nil, false, err
 		}
 	}
-	return objects, watched, nil
+	return objects, watched || s.config.ConfirmDetach, nil
 }

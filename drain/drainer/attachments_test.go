@@ -63,3 +63,28 @@ func TestARetriedRunStillAwaitsADetachAmongManyAttachments(t *testing.T) {
 		}
 	})
 }
+
+// wholeLists counts the reads of all the cluster's VolumeAttachments.
+func wholeLists(cluster *fake.Clientset) (n int) {
+	for _, action := range cluster.Actions() {
+		if list, ok := action.(clienttesting.ListActionImpl); ok && list.Resource.Resource == "volumeattachments" && list.ListOptions.Continue != "" {
+			n++
+		}
+	}
+	return n
+}
+
+func TestConfirmDetachListsAllAttachmentsOnlyAtTheEnd(t *testing.T) {
+	for lists, edit := range []func(*corev1.Node){func(*corev1.Node) {}, beginDetach} {
+		cluster := amongManyAttachments(t)
+		editWorker(t, cluster, edit)
+		wrapped := struct {
+			drainer.Client
+			drainer.Watcher
+		}{drainer.NewClient(cluster), drainer.NewWatcher(cluster)}
+		plan, err := new(eventLog).newDrainer(t, drainer.Config{Client: wrapped, ConfirmDetach: true}).Step(t.Context(), worker)
+		if err != nil || plan.Outcome != drain.Progressing || wholeLists(cluster) != lists {
+			t.Errorf("%v; %d whole lists, want %d; %s", err, wholeLists(cluster), lists, plan.Message())
+		}
+	}
+}

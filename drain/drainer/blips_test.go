@@ -185,3 +185,26 @@ func TestRunGivesUpOnAMissingPermissionToEvict(t *testing.T) {
 		}
 	})
 }
+
+func TestADeniedPodThatVanishesLeavesNoDoubt(t *testing.T) {
+	denied := apierrors.NewForbidden(corev1.Resource("pods"), "web-1", errors.New(`User "u" cannot create resource "pods/eviction"`))
+	synctest.Test(t, func(t *testing.T) {
+		awaited, start := managedPod("web-2"), time.Now()
+		awaited.DeletionTimestamp = &metav1.Time{Time: start.Add(time.Hour)}
+		cluster := newCluster(managedPod("web-1"), awaited)
+		failWhile(cluster, "create", "pods", func() error {
+			return errors.Join(cluster.Tracker().Delete(podsResource, shop, "web-1"), denied)
+		})
+		failWhile(cluster, "list", "pods", func() error {
+			if since := time.Since(start); since > 20*time.Second && since < 31*time.Second {
+				start = start.Add(-time.Minute)
+				return apierrors.NewUnauthorized("the token has expired")
+			}
+			return nil
+		})
+		config := drainer.Config{Client: struct{ drainer.Client }{drainer.NewClient(cluster)}, Policy: drain.Policy{Timeout: time.Minute}}
+		if r := runOn(t.Context(), t, cluster, config); !errors.Is(r.err, drainer.ErrTimedOut) {
+			t.Errorf("%v after %v", r.err, r.took)
+		}
+	})
+}

@@ -45,10 +45,19 @@ type Client interface {
 // it was given ctx for. It serves the clients of all three runners.
 func FieldManager(ctx context.Context) string { return kube.Manager(ctx) }
 
+// Pager is an optional interface of a Client, with which a drain reads its own
+// VolumeAttachments and not the cluster's.
+type Pager interface {
+	// ReadPage answers q with one uncached list of at most limit objects, even
+	// if q has a Name, and reports whether they are all.
+	ReadPage(ctx context.Context, q drain.Query, limit int64) (objects []runtime.Object, whole bool, err error)
+}
+
 // Watcher is an optional interface of a Client, with which Run wakes on changes
 // instead of polling. A Client that wraps another keeps that by also embedding
 // the result of [NewWatcher].
 type Watcher interface {
+	Pager
 	// ReadVersioned answers q with an uncached list, and returns its resourceVersion.
 	ReadVersioned(ctx context.Context, q drain.Query) (objects []runtime.Object, version string, err error)
 	// Watch follows the answer to q from such a version on, until ctx ends.
@@ -78,6 +87,12 @@ func (c clientsetClient) Read(ctx context.Context, q drain.Query) ([]runtime.Obj
 
 func (c clientsetClient) ReadVersioned(ctx context.Context, q drain.Query) ([]runtime.Object, string, error) {
 	return c.api.List(ctx, string(q.Kind), q.Namespace, q.ListOptions())
+}
+
+func (c clientsetClient) ReadPage(ctx context.Context, q drain.Query, limit int64) ([]runtime.Object, bool, error) {
+	opts := q.ListOptions()
+	opts.Limit = limit
+	return c.api.FirstPage(ctx, string(q.Kind), q.Namespace, opts)
 }
 
 func (c clientsetClient) Watch(ctx context.Context, q drain.Query, version string) (watch.Interface, error) {

@@ -1,7 +1,6 @@
 package drainer_test
 
 import (
-	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -11,8 +10,8 @@ import (
 )
 
 // blockedFor steps a drain of ten pods for ten minutes, as RequeueAfter asks.
-func blockedFor(t testing.TB, deployments []fleets.Deployment, noRoom bool) (requests, patches int) {
-	cluster := clusterOf(t, fleets.World{Nodes: 1, Deployments: deployments, NoRoom: noRoom})
+func blockedFor(t testing.TB, world fleets.World) (requests, patches int) {
+	cluster := clusterOf(t, world)
 	for end := cluster.Clock().Now().Add(10 * time.Minute); !cluster.Clock().Now().After(end); {
 		d, err := drainer.New(drainer.Config{Client: drainer.NewClient(cluster), Clock: cluster.Clock()})
 		if err != nil {
@@ -27,25 +26,26 @@ func blockedFor(t testing.TB, deployments []fleets.Deployment, noRoom bool) (req
 	return len(cluster.Actions()), calls(cluster.Clientset, "patch", "nodes")
 }
 
-var (
-	oneBudget  = []fleets.Deployment{{On: make([]int, 10), Budget: "max 0"}}
-	tenBudgets = slices.Repeat([]fleets.Deployment{{On: []int{0}, Budget: "min 1"}}, 10)
-)
+var blockedWorlds = map[string]fleets.World{
+	"one-closed-budget":         {Nodes: 1, Deployments: []fleets.Deployment{{On: make([]int, 10), Budget: "max 0"}}},
+	"ten-closed-budgets":        {Nodes: 1, Deployments: slices.Repeat([]fleets.Deployment{{On: []int{0}, Budget: "min 1"}}, 10)},
+	"replacement-unschedulable": {Nodes: 1, Deployments: []fleets.Deployment{{On: make([]int, 11), Budget: "max 1"}}, NoRoom: true},
+}
 
 // cluster-api's controller makes 361 requests: a patch, and every 20 s two lists and an eviction for each pod.
 func TestTenBlockedMinutesAreCheap(t *testing.T) {
-	for _, deployments := range [][]fleets.Deployment{oneBudget, tenBudgets} {
-		if requests, patches := blockedFor(t, deployments, false); requests >= 361 || patches > 3 {
-			t.Errorf("%d budgets: %d requests, %d of them Node patches", len(deployments), requests, patches)
+	for name, world := range blockedWorlds {
+		if requests, patches := blockedFor(t, world); requests >= 361 || patches > 3 {
+			t.Errorf("%s: %d requests, %d of them Node patches", name, requests, patches)
 		}
 	}
 }
 
 func BenchmarkTenBlockedMinutes(b *testing.B) {
-	for i, deployments := range [][]fleets.Deployment{oneBudget, tenBudgets, {{On: make([]int, 11), Budget: "max 1"}}} {
-		b.Run(fmt.Sprint([]string{"one-closed-budget", "ten-closed-budgets", "replacement-unschedulable"}[i]), func(b *testing.B) {
+	for name, world := range blockedWorlds {
+		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
-				requests, patches := blockedFor(b, deployments, i == 2)
+				requests, patches := blockedFor(b, world)
 				b.ReportMetric(float64(requests), "requests")
 				b.ReportMetric(float64(patches), "patches")
 			}

@@ -34,6 +34,9 @@ type Config struct {
 	// FailFast makes Run return as soon as the drain is Blocked, unless a webhook
 	// has deferred an eviction.
 	FailFast bool
+	// ConfirmDetach lists the cluster's VolumeAttachments before it reports Drained.
+	// Among more than 50, a [Pager] otherwise misses a detach that began before the drain.
+	ConfirmDetach bool
 	// NodeConditions keeps the node's conditions DrainInProgress and Drained up
 	// to date. The Client must be a [ConditionWriter].
 	NodeConditions bool

@@ -2,11 +2,13 @@ package drainer
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/internal/reply"
 )
 
 const (
@@ -27,18 +29,30 @@ type failures struct {
 	doubted time.Time
 	// outage is when the server last failed or did not answer.
 	outage time.Time
+	// denied is a pod whose action, among the last to be answered, lacked a permission.
+	denied drain.Ref
+}
+
+func (f *failures) answered(results []result) {
+	if i := slices.IndexFunc(results, func(r result) bool { return reply.LacksPermission(r.err) }); i >= 0 {
+		f.denied = results[i].action.Pod
+	} else if len(results) > 0 {
+		f.denied = drain.Ref{}
+	}
 }
 
 // lasting takes the result of each pass. reached tells whether the server is
 // known to have answered once: if not, its address is more likely wrong than it is down.
-func (f *failures) lasting(err error, reached bool, now time.Time) bool {
+func (f *failures) lasting(plan drain.Plan, err error, reached bool, now time.Time) bool {
 	var status apierrors.APIStatus
 	switch {
 	case err == nil:
-		f.doubted = time.Time{}
+		// A pass that only waits out the denied pod's backoff says nothing about the permission.
+		if !slices.ContainsFunc(plan.Pods, func(pod drain.PodPlan) bool { return pod.Pod == f.denied && pod.State != drain.StateTerminating }) {
+			f.doubted = time.Time{}
+		}
 		return false
-	case errors.As(err, &lastingError{}), errors.Is(err, drain.ErrUnknownNode), errors.Is(err, errUnknownAction), errors.Is(err, errNoPatcher),
-		apierrors.IsInvalid(err), apierrors.IsBadRequest(err):
+	case errors.As(err, &lastingError{}), errors.Is(err, drain.ErrUnknownNode), apierrors.IsInvalid(err), apierrors.IsBadRequest(err):
 		return true
 	case apierrors.IsForbidden(err), apierrors.IsUnauthorized(err), !reached && !errors.As(err, &status):
 		// A server that is starting refuses everyone, and client-go renews a credential only after a 401.

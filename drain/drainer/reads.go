@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -23,7 +24,7 @@ const maxRounds = 16
 // reads is the snapshot of one pass.
 type reads struct {
 	snapshot drain.Snapshot
-	// mayCache permits caches, and cached tells whether one answered.
+	// mayCache permits caches, and cached tells whether an answer has to be confirmed, as a cache's has.
 	mayCache, cached bool
 	skipped          []drain.Query
 	// attachments are the names in the latest plan's Progress.
@@ -161,7 +162,7 @@ func (s *session) read(ctx context.Context, q drain.Query, r *reads) (objects []
 			return objects, true, err
 		}
 	}
-	if client, pages := s.config.Client.(pagingReader); pages && !r.allAttachments && q.Kind == drain.KindAttachment && q.Node == s.name {
+	if client, pages := s.config.Client.(Pager); pages && !r.allAttachments && q.Kind == drain.KindAttachment && q.Node == s.name {
 		return s.readAttachments(ctx, client, q, r)
 	}
 	if mayCache && s.watches != nil {
@@ -196,4 +197,11 @@ func (s *session) canSkip(q drain.Query, err error) bool {
 	}
 	// A host's Client need not know the other kinds. A filter sees them as not read.
 	return true
+}
+
+// compareVersions orders two resourceVersions of one object, if they are numbers.
+func compareVersions(a, b string) (order int, ok bool) {
+	x, errX := strconv.ParseUint(a, 10, 64)
+	y, errY := strconv.ParseUint(b, 10, 64)
+	return cmp.Compare(x, y), errX == nil && errY == nil
 }

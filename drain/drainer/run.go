@@ -67,14 +67,13 @@ func (s *session) run(ctx context.Context) (drain.Plan, error) {
 	if timeout := d.config.Policy.Timeout; timeout > 0 && (last.Deadline.IsZero() || last.Deadline.Sub(clock.Now()) > timeout) {
 		last.Deadline = clock.Now().Add(timeout)
 	}
-	backoff, failures := firstBackoff, failures{}
+	backoff := firstBackoff
 	for {
 		plan, err := s.stepBefore(ctx, last.Deadline)
 		if plan.Outcome != "" {
 			last, d.config.Policy.Deadline = plan, plan.Deadline
 		}
-		// A pass that only waits out a denied pod's backoff says nothing about the permission.
-		lasting := (err != nil || !s.denied) && failures.lasting(err, s.uid != "", clock.Now())
+		lasting := s.failures.lasting(plan, err, s.uid != "", clock.Now())
 		wait, wake := plan.RequeueAfter, s.waker
 		switch {
 		case err == nil && s.ends(plan):

@@ -35,8 +35,7 @@ type session struct {
 	started  time.Time
 	restarts int
 	flights  flights
-	// denied tells that the last actions to be answered lacked a permission.
-	denied bool
+	failures failures
 	// waker has a value when a watch has delivered something that this drain reads.
 	waker chan struct{}
 	// In a pool, rank is the node's place, and freed tells that it has given its slot up.
@@ -90,6 +89,7 @@ func (s *session) pass(ctx context.Context, live bool) (drain.Plan, error) {
 		return drain.Plan{}, err
 	}
 	reads := s.newReads(s.node, !live)
+	reads.allAttachments = live && s.config.ConfirmDetach
 	plan, err := s.plan(ctx, reads, s.progress)
 	if err != nil {
 		return drain.Plan{}, err

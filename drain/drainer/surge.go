@@ -11,6 +11,7 @@ import (
 
 	"github.com/drainkit/drainkit/drain"
 	"github.com/drainkit/drainkit/internal/kube"
+	"github.com/drainkit/drainkit/internal/reply"
 )
 
 // PodPatcher is an optional interface of a Client, which Policy.Surge needs.
@@ -25,7 +26,7 @@ var errNoPatcher = errors.New("a surge needs a Client that is a drainer.PodPatch
 func (d *Drainer) patchPod(ctx context.Context, action drain.Action) error {
 	patcher, ok := d.config.Client.(PodPatcher)
 	if !ok {
-		return fmt.Errorf("pod %s/%s: %w", action.Pod.Namespace, action.Pod.Name, errNoPatcher)
+		return lastingError{fmt.Errorf("pod %s/%s: %w", action.Pod.Namespace, action.Pod.Name, errNoPatcher)}
 	}
 	return patcher.PatchPod(kube.As(ctx, d.config.Policy.Cordon.FieldManager), action.Pod.Namespace, action.Pod.Name, []byte(action.Patch))
 }
@@ -56,7 +57,7 @@ func (s *session) needsLiveReads(plan drain.Plan) bool {
 // pods, nobody with this one's identity can have surged any.
 func (s *session) restore(ctx context.Context) error {
 	objects, err := s.config.Client.Read(ctx, drain.Query{Kind: drain.KindPod, Node: s.name})
-	if kube.IsMissingPermission(err) && !s.config.Policy.Surge.Enabled {
+	if reply.LacksPermission(err) && !s.config.Policy.Surge.Enabled {
 		return nil
 	} else if err != nil {
 		return err

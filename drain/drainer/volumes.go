@@ -34,6 +34,7 @@ func (d *Drainer) AwaitVolumes(ctx context.Context, node string, since time.Time
 
 func (d *Drainer) awaitVolumes(ctx context.Context, node string, since time.Time, mayCache bool) (plan drain.Plan, unconfirmed bool, err error) {
 	own := *d
+	own.config.ConfirmDetach = true
 	policy, s := &own.config.Policy, own.session(node)
 	policy.OrderWebhooks, policy.Dependencies, policy.Surge = false, nil, drain.Surge{}
 	if err := s.readNode(ctx, true); err != nil {
@@ -55,10 +56,10 @@ func (d *Drainer) awaitVolumes(ctx context.Context, node string, since time.Time
 	// The first plan makes the reads. One as of since then starts the clocks, which nothing has stored.
 	*policy = volumewait.After(*policy, staying.Has)
 	if plan, err = s.plan(ctx, reads, drain.Progress{}); err != nil || !since.Before(own.config.Clock.Now()) {
-		return plan, reads.cached || s.manyAttachments, err
+		return plan, reads.cached, err
 	}
 	if plan, err = policy.Plan(&reads.snapshot, node, drain.Progress{}.Named("volume wait"), since); err == nil {
 		plan, err = s.plan(ctx, reads, plan.Progress)
 	}
-	return plan, reads.cached || s.manyAttachments, err
+	return plan, reads.cached, err
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/drainkit/drainkit/drain/drainer"
 	"github.com/drainkit/drainkit/drain/preflight"
 	"github.com/drainkit/drainkit/internal/kube"
+	"github.com/drainkit/drainkit/internal/reply"
 )
 
 var preflightCommand = command{
@@ -109,7 +110,7 @@ func (a *app) readFleet(ctx context.Context, files *fileFlag, policy drain.Polic
 		})
 		if err == nil {
 			snapshot.Add(drain.Query{Kind: kind}, objects...)
-		} else if kind == drain.KindNode || kind == drain.KindPod || !kube.IsMissingPermission(err) {
+		} else if kind == drain.KindNode || kind == drain.KindPod || !reply.LacksPermission(err) {
 			return nil, err
 		}
 	}

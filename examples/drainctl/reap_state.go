@@ -15,6 +15,7 @@ import (
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/drainkit/drainkit/internal/kube"
+	"github.com/drainkit/drainkit/internal/reply"
 )
 
 const (
@@ -102,7 +103,7 @@ func (s *reapState) excuse(err error) error {
 	if err == nil {
 		return nil
 	}
-	if !s.optional || !kube.IsMissingPermission(err) {
+	if !s.optional || !reply.LacksPermission(err) {
 		return fmt.Errorf("ConfigMap %s/%s: %w", s.namespace, s.name, err)
 	}
 	s.inMemory = true

@@ -100,13 +100,13 @@ func (c Client) List(ctx context.Context, kind, namespace string, opts metav1.Li
 	}
 }
 
-// FirstPage reads up to limit objects of a kind, and reports whether they are all.
-func (c Client) FirstPage(ctx context.Context, kind string, limit int64) (objects []runtime.Object, whole bool, err error) {
-	list, err := reading("list", kind, "", "")
+// FirstPage reads up to opts.Limit objects, and reports whether they are all.
+func (c Client) FirstPage(ctx context.Context, kind, namespace string, opts metav1.ListOptions) (objects []runtime.Object, whole bool, err error) {
+	list, err := reading("list", kind, namespace, "")
 	if err != nil {
 		return nil, false, err
 	}
-	objects, page, err := c.page(ctx, list, metav1.ListOptions{Limit: limit})
+	objects, page, err := c.page(ctx, list, opts)
 	return objects, err == nil && page.GetContinue() == "", err
 }
 

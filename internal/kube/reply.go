@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
+
+	"github.com/drainkit/drainkit/internal/reply"
 )
 
 var (
@@ -60,29 +62,11 @@ func (c call) describe(err error) error {
 		what += " in namespace " + c.namespace
 	}
 	switch {
-	case apierrors.IsNotFound(err) && !c.provesGone(err):
+	case apierrors.IsNotFound(err) && !reply.ProvesGone(err, c.kind.Resource.GroupResource(), c.name):
 		// Callers take NotFound as proof of absence, so this one is not wrapped.
 		return fmt.Errorf("%s: %w: %s", what, ErrNotServed, err.Error())
-	case IsMissingPermission(err):
+	case reply.LacksPermission(err):
 		return fmt.Errorf("missing permission to %s: %w", what, err)
 	}
 	return fmt.Errorf("%s: %w", what, err)
-}
-
-// provesGone goes by the wording, since a webhook can set every other field of
-// a Status, and the server puts the webhook's name before its message.
-func (c call) provesGone(err error) bool {
-	var status apierrors.APIStatus
-	return c.name != "" && errors.As(err, &status) &&
-		status.Status().Message == apierrors.NewNotFound(c.kind.Resource.GroupResource(), c.name).Error()
-}
-
-// IsMissingPermission reports whether the authorizer refused a call. Admission
-// also answers 403, and only the authorizer's wording tells the two apart.
-func IsMissingPermission(err error) bool {
-	if !apierrors.IsForbidden(err) {
-		return false
-	}
-	msg := err.Error()
-	return strings.Contains(msg, " cannot ") && strings.Contains(msg, ` resource "`)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/drainkit/drainkit/drain/drainer"
 	"github.com/drainkit/drainkit/internal/kube"
 	"github.com/drainkit/drainkit/internal/nodeinfo"
+	"github.com/drainkit/drainkit/internal/reply"
 	"github.com/drainkit/drainkit/lifecycle"
 )
 
@@ -113,7 +114,7 @@ func (p *pass) confirmMachines(ctx context.Context) error {
 // readLease goes on without the permission, which a role need not grant.
 func (p *pass) readLease(ctx context.Context, node string) error {
 	lease, err := p.config.Client.(LeaseReader).NodeLease(ctx, node)
-	if kube.IsMissingPermission(err) {
+	if reply.LacksPermission(err) {
 		p.config.OnEvent(Event{Kind: LeaseUnread, Node: node, Err: err})
 	} else if err != nil {
 		return err

@@ -1,0 +1,217 @@
+package drainer
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/clock"
+
+	"github.com/drainkit/drainkit/drain"
+)
+
+// How long Run reuses an answer.
+const (
+	// watchedFor bounds the harm of a watch that has died in silence.
+	watchedFor = time.Minute
+	namedFor   = 30 * time.Second
+	listedFor  = 5 * time.Second
+	// rewatchAfter keeps a watch that fails at once from making a hot loop.
+	rewatchAfter = time.Second
+)
+
+// watchCache answers the reads of one Run or RunPool. It lists and watches what a drain
+// waits on, and remembers the rest for a while. A watch that ends is dropped,
+// and the next read lists and watches again.
+type watchCache struct {
+	ctx     context.Context
+	cancel  context.CancelFunc
+	client  watchingReader
+	clock   clock.Clock
+	nodes   sets.Set[string]
+	running sync.WaitGroup
+
+	mu      sync.Mutex
+	entries map[drain.Query]*cacheEntry
+	// readers holds, for each query, a lock on reading it and the drains to wake when it changes.
+	readers map[drain.Query]*readers
+	// watchAfter holds when each query may next be watched, and pollUntil when any may.
+	pollUntil  time.Time
+	watchAfter map[drain.Query]time.Time
+	forbidden  map[drain.Query]bool
+	errs       []error
+}
+
+type watchingReader interface {
+	Reader
+	Watcher
+}
+
+type readers struct {
+	turn   chan struct{}
+	wakers sets.Set[chan struct{}]
+}
+
+type cacheEntry struct {
+	objects map[drain.Ref]runtime.Object
+	err     error
+	expires time.Time
+	stop    context.CancelFunc
+}
+
+func newWatchCache(ctx context.Context, client watchingReader, clock clock.Clock, nodes ...string) *watchCache {
+	c := &watchCache{client: client, clock: clock, nodes: sets.New(nodes...), readers: map[drain.Query]*readers{},
+		entries: map[drain.Query]*cacheEntry{}, watchAfter: map[drain.Query]time.Time{}, forbidden: map[drain.Query]bool{}}
+	c.ctx, c.cancel = context.WithCancel(ctx)
+	return c
+}
+
+func (c *watchCache) close() {
+	c.cancel()
+	c.running.Wait()
+}
+
+// awaited reports whether a change in the answer to q should wake the drain.
+func (c *watchCache) awaited(q drain.Query) bool {
+	switch q.Kind {
+	case drain.KindNode:
+		return c.nodes.Has(q.Name)
+	case drain.KindPod:
+		return !q.Unscheduled && q.Name == ""
+	}
+	return q.Kind == drain.KindBudget || q.Kind == drain.KindAttachment
+}
+
+// readersOf adds a drain to those that a query wakes. In a pool the pods behind
+// a budget wake nobody, as each change would wake every drain.
+func (c *watchCache) readersOf(q drain.Query, waker chan struct{}) *readers {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.readers[q] == nil {
+		c.readers[q] = &readers{turn: make(chan struct{}, 1), wakers: sets.New[chan struct{}]()}
+	}
+	if len(c.nodes) == 1 || q.Kind != drain.KindPod || q.Labels == "" {
+		c.readers[q].wakers.Insert(waker)
+	}
+	return c.readers[q]
+}
+
+func (c *watchCache) read(ctx context.Context, q drain.Query, waker chan struct{}) ([]runtime.Object, error) {
+	turn := c.readersOf(q, waker).turn
+	select {
+	case turn <- struct{}{}:
+		defer func() { <-turn }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	now := c.clock.Now()
+	c.mu.Lock()
+	if e := c.entries[q]; e != nil && now.Before(e.expires) {
+		defer c.mu.Unlock()
+		return slices.Collect(maps.Values(e.objects)), e.err
+	}
+	mayWatch := c.awaited(q) && !now.Before(c.watchAfter[q]) && !now.Before(c.pollUntil)
+	c.mu.Unlock()
+	c.forget(q)
+
+	var objects []runtime.Object
+	var version string
+	var err error
+	if mayWatch {
+		objects, version, err = c.client.ReadVersioned(ctx, q)
+	}
+	// The permission to get a node does not include listing it.
+	if !mayWatch || q.Name != "" && apierrors.IsForbidden(err) {
+		if mayWatch {
+			c.watchFailed(q, err)
+			mayWatch = false
+		}
+		objects, err = c.client.Read(ctx, q)
+	}
+	if err != nil && !apierrors.IsForbidden(err) {
+		return nil, err
+	}
+
+	e := &cacheEntry{objects: make(map[drain.Ref]runtime.Object, len(objects)), err: err, expires: now.Add(listedFor)}
+	for _, obj := range objects {
+		e.objects[nameOf(obj)] = obj
+	}
+	switch {
+	case err != nil && !c.refusedAgain(q, err):
+		// The refusal of a server that is starting must not be remembered.
+		return nil, err
+	case err != nil || q.Name != "" && len(objects) > 0 && !c.awaited(q):
+		e.expires = now.Add(namedFor)
+	case len(objects) == 0 && q.Kind != drain.KindPod && q.Name == "":
+		// Most namespaces have no budget, and a watch on each is not worth it.
+	case !mayWatch || !c.watch(q, version, e):
+		if c.awaited(q) || q.Name != "" {
+			return objects, nil
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.entries[q] = e
+	return objects, err
+}
+
+// refusedAgain notes a failure, and reports whether it and the one before were both a 403.
+func (c *watchCache) refusedAgain(q drain.Query, err error) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	before := c.forbidden[q]
+	c.forbidden[q] = apierrors.IsForbidden(err)
+	return before && c.forbidden[q]
+}
+
+func nameOf(obj runtime.Object) drain.Ref {
+	if m, ok := obj.(metav1.Object); ok {
+		return drain.Ref{Namespace: m.GetNamespace(), Name: m.GetName()}
+	}
+	return drain.Ref{}
+}
+
+// budget returns nil unless the budget is being watched.
+func (c *watchCache) budget(name types.NamespacedName) *policyv1.PodDisruptionBudget {
+	if c == nil {
+		return nil
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	e := c.entries[drain.Query{Kind: drain.KindBudget, Namespace: name.Namespace}]
+	if e == nil || e.stop == nil || e.expires.IsZero() {
+		return nil
+	}
+	budget, _ := e.objects[drain.Ref{Namespace: name.Namespace, Name: name.Name}].(*policyv1.PodDisruptionBudget)
+	return budget
+}
+
+// leave ends the watches of a node whose drain is over, and wakes those that waited for it.
+func (c *watchCache) leave(node string) {
+	for _, q := range []drain.Query{{Kind: drain.KindNode, Name: node}, {Kind: drain.KindPod, Node: node}, {Kind: drain.KindAttachment, Node: node}} {
+		if c.forget(q); c != nil {
+			c.readersOf(q, nil)
+			c.signal(q)
+		}
+	}
+}
+
+func (c *watchCache) forget(q drain.Query) {
+	if c == nil {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if e := c.entries[q]; e != nil && e.stop != nil {
+		e.stop()
+	}
+	delete(c.entries, q)
+}
