@@ -3,6 +3,7 @@ package drainer_test
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"testing"
 	"time"
@@ -197,4 +198,16 @@ func TestAShadowNamesDifferencesAndStalls(t *testing.T) {
 		t.Errorf("%s %s", got, plan.Message())
 	}
 	wantNoWrite(t, cluster)
+}
+
+func TestEveryEventOfAShadowIsADryRun(t *testing.T) {
+	cluster, kinds := newCluster(managedPod("web-1")), map[drainer.EventKind]bool{}
+	failWhile(cluster, "list", "poddisruptionbudgets", func() error { return errors.New("no route") })
+	d, err := drainer.New(drainer.Config{Client: drainer.NewClient(cluster), OnEvent: func(e drainer.Event) { kinds[e.Kind] = e.DryRun }})
+	if err == nil {
+		_, _, err = d.Shadow(worker).Observe(t.Context())
+	}
+	if err != nil || !maps.Equal(kinds, map[drainer.EventKind]bool{drainer.ReadSkipped: true, drainer.Planned: true}) {
+		t.Errorf("%v; %v", err, kinds)
+	}
 }

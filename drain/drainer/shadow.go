@@ -54,7 +54,15 @@ type Shadow struct {
 
 // Shadow returns a Shadow of one drain of a node. Keep it for as long as that
 // drain lasts: stalls and differences are measured from its memory.
-func (d *Drainer) Shadow(node string) *Shadow { return &Shadow{drainer: d, node: node} }
+// All its events have DryRun set.
+func (d *Drainer) Shadow(node string) *Shadow {
+	dry := *d
+	dry.config.OnEvent = func(e Event) {
+		e.DryRun = true
+		d.emit(e)
+	}
+	return &Shadow{drainer: &dry, node: node}
+}
 
 // Observe returns the plan that a Step would make now, with its blockers, and
 // the differences that have appeared since the last call. Call it before the
@@ -82,7 +90,7 @@ func (sh *Shadow) Observe(ctx context.Context) (drain.Plan, []Difference, error)
 	}
 	differences := slices.Concat(removedAgainst(sh.last, plan), sh.overdue(plan, now))
 	sh.last = plan
-	s.emit(Event{Kind: Planned, Node: sh.node, Plan: &plan, DryRun: true})
+	s.emit(Event{Kind: Planned, Node: sh.node, Plan: &plan})
 	return plan, differences, nil
 }
 

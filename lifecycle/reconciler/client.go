@@ -30,11 +30,12 @@ type LeaseReader interface {
 
 // NewClient returns a Client over a real or fake clientset. It is a LeaseReader.
 func NewClient(clientset kubernetes.Interface) Client {
-	return clientsetClient{drainer.NewClient(clientset), kube.New(clientset)}
+	return clientsetClient{drainer.NewClient(clientset), drainer.NewWatcher(clientset), kube.New(clientset)}
 }
 
 type clientsetClient struct {
 	drainer.Client
+	drainer.Pager
 	api kube.Client
 }
 

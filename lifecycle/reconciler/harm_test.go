@@ -9,6 +9,7 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -162,5 +163,23 @@ func TestADeletionOwesNothingToAnEarlierDrain(t *testing.T) {
 		if evicted := count(clientset, "create"); err != nil || evicted != 3 || result.Plan.Phase != lifecycle.PhaseDrain {
 			t.Errorf("%s: %d evictions, at %s, error %v", name, evicted, result.Plan.Phase, err)
 		}
+	}
+}
+
+// Kubernetes takes a volume out of the node's status before it detaches it.
+func TestADeletionAwaitsAnEarlierDetachAmongManyAttachments(t *testing.T) {
+	clientset := fake.NewClientset(node("a", "True"))
+	clientset.PrependReactor("list", "volumeattachments", func(action k8stesting.Action) (bool, runtime.Object, error) {
+		if action.(k8stesting.ListActionImpl).ListOptions.Continue == "" {
+			return true, &storagev1.VolumeAttachmentList{ListMeta: metav1.ListMeta{Continue: "more"}}, nil
+		}
+		return true, &storagev1.VolumeAttachmentList{Items: []storagev1.VolumeAttachment{{ObjectMeta: metav1.ObjectMeta{Name: "stuck"},
+			Spec: storagev1.VolumeAttachmentSpec{NodeName: "a"}, Status: storagev1.VolumeAttachmentStatus{Attached: true}}}}, nil
+	})
+	var d reconciler.Deletion
+	d.Drain.Volumes.DetachTimeout = 3 * time.Minute
+	clock := clocktesting.NewFakeClock(noon)
+	if got := deleteFully(t, clientset, clock, d); !strings.HasPrefix(got, "VolumeWait TimedOut") || clock.Since(noon) < 3*time.Minute {
+		t.Errorf("%s after %v", got, clock.Since(noon))
 	}
 }

@@ -28,6 +28,7 @@ type Client struct {
 var _ interface {
 	reconciler.Client
 	reconciler.LeaseReader
+	drainer.Pager
 	drainer.PodPatcher
 	drainer.ConditionWriter
 	evictor.Client

@@ -117,6 +117,9 @@ func TestAListBeginsAgainWhenItsPagesExpire(t *testing.T) {
 	if pods, err := c.Read(t.Context(), drain.Query{Kind: drain.KindPod}); err != nil || len(pods) != 3 || len(deadlines) != 6 {
 		t.Errorf("%d pods under %d timeouts, error %v", len(pods), len(deadlines), err)
 	}
+	if pods, whole, err := c.ReadPage(t.Context(), drain.Query{Kind: drain.KindPod}, 1); err != nil || len(pods) != 1 || whole {
+		t.Errorf("a first page of %d pods, whole: %v, error %v", len(pods), whole, err)
+	}
 	expiries.Store(100)
 	if pods, err := c.Read(t.Context(), drain.Query{Kind: drain.KindPod}); err == nil || pods != nil {
 		t.Errorf("%d pods, error %v", len(pods), err)

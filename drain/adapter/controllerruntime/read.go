@@ -41,22 +41,31 @@ func (c *Client) Read(ctx context.Context, q drain.Query) (objects []runtime.Obj
 	return objects, client.IgnoreNotFound(err)
 }
 
-func (c *Client) readPages(ctx context.Context, q drain.Query) (all []runtime.Object, err error) {
-	opts := client.ListOptions{Limit: pageSize}
+// ReadPage implements drainer.Pager.
+func (c *Client) ReadPage(ctx context.Context, q drain.Query, limit int64) (objects []runtime.Object, whole bool, err error) {
+	objects, next, err := c.page(ctx, q, client.ListOptions{Limit: limit})
+	return objects, err == nil && next == "", err
+}
+
+func (c *Client) page(ctx context.Context, q drain.Query, opts client.ListOptions) (objects []runtime.Object, next string, err error) {
 	if selector := q.ListOptions().FieldSelector; selector != "" {
 		if opts.FieldSelector, err = fields.ParseSelector(selector); err != nil {
-			return nil, err
+			return nil, "", err
 		}
 	}
+	err = about("list", q.Kind, q.Namespace, "").do(ctx, func(ctx context.Context) (err error) {
+		if objects, next, err = list(ctx, c.live, q, opts); next != "" && next == opts.Continue {
+			return errors.New("got the same page twice")
+		}
+		return err
+	})
+	return objects, next, err
+}
+
+func (c *Client) readPages(ctx context.Context, q drain.Query) (all []runtime.Object, err error) {
+	opts := client.ListOptions{Limit: pageSize}
 	for restarts := 0; ; {
-		var page []runtime.Object
-		var next string
-		err := about("list", q.Kind, q.Namespace, "").do(ctx, func(ctx context.Context) (err error) {
-			if page, next, err = list(ctx, c.live, q, opts); next != "" && next == opts.Continue {
-				return errors.New("got the same page twice")
-			}
-			return err
-		})
+		page, next, err := c.page(ctx, q, opts)
 		switch {
 		case opts.Continue != "" && restarts < maxRestarts && (apierrors.IsResourceExpired(err) || apierrors.IsGone(err)):
 			all, opts.Continue = nil, ""
@@ -88,7 +97,7 @@ type Reader interface {
 
 // Cache returns a runner's Config.Cache over a controller-runtime cache. It serves
 // only the given kinds, since asking for any other would start an informer.
-// drain.KindAttachment saves the most, as VolumeAttachments cannot be listed by node.
+// drain.KindAttachment saves a request for each volume, as VolumeAttachments cannot be listed by node.
 // An evictor asks for drain.KindNode and drain.KindPod.
 func Cache(cache client.Reader, kinds ...drain.Kind) Reader {
 	return cacheReader{cache, slices.Clone(kinds)}

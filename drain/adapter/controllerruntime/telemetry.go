@@ -65,7 +65,9 @@ func (t *Telemetry) onDrain(log logr.Logger, regarding runtime.Object, e drainer
 		log.Info("Pod gone", "pod", pod)
 	case drainer.ReadSkipped:
 		log.Info("Going on without a read", "query", e.Query.String(), "err", e.Err)
-		t.record(regarding, nil, corev1.EventTypeWarning, "ReadSkipped", "Read"+string(e.Query.Kind), e.Err.Error())
+		if !e.DryRun {
+			t.record(regarding, nil, corev1.EventTypeWarning, "ReadSkipped", "Read"+string(e.Query.Kind), e.Err.Error())
+		}
 	case drainer.Planned:
 		log.V(1).Info("Planned", "outcome", e.Plan.Outcome, "message", e.Plan.Message())
 		for _, b := range e.Plan.Blockers {

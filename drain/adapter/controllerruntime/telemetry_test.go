@@ -2,6 +2,7 @@ package controllerruntime_test
 
 import (
 	"context"
+	"errors"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -65,8 +66,9 @@ func TestBlockersOfOneReasonAreEventsOfTheirOwn(t *testing.T) {
 	}
 }
 
-func TestAShadowsBlockersAreNoEvents(t *testing.T) {
-	if stored := recorded(t, drainer.Event{Kind: drainer.Planned, Plan: heldBy("web"), DryRun: true}); len(stored) > 0 {
+func TestAShadowRecordsNoEvents(t *testing.T) {
+	skipped := drainer.Event{Kind: drainer.ReadSkipped, Query: drain.Query{Kind: drain.KindBudget}, Err: errors.New("forbidden"), DryRun: true}
+	if stored := recorded(t, skipped, drainer.Event{Kind: drainer.Planned, Plan: heldBy("web"), DryRun: true}); len(stored) > 0 {
 		t.Errorf("stored %+v", stored)
 	}
 }
