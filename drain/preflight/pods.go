@@ -3,7 +3,6 @@ package preflight
 import (
 	"slices"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -75,13 +74,13 @@ func (c *checker) displace(p *pod, evicted bool) {
 			p.asks[i] = max(p.asks[i], n)
 		}
 	}
-	c.constrain(p)
+	c.constrain(p, t)
 }
 
-func (c *checker) constrain(p *pod) {
-	own, volumes := nodeAffinityOf(p.object), c.volumeAffinityOf(p.object)
+func (c *checker) constrain(p *pod, t template) {
+	own, volumes := t.placement(p.object), c.volumeAffinityOf(p.object)
 	var exact bool
-	if p.pool, exact = c.pools.poolFor(p.object.Spec.Tolerations, append(slices.Clip(own), volumes...)); !exact {
+	if p.pool, exact = c.pools.poolFor(append(slices.Clip(p.object.Spec.Tolerations), t.tolerations...), append(slices.Clip(own), volumes...)); !exact {
 		c.unplaced++
 	}
 	p.local = p.home != nil && slices.ContainsFunc(volumes, p.home.isNamedBy)
@@ -115,7 +114,7 @@ func (c *checker) addPending(object *corev1.Pod) {
 		p.budget.members, p.budget.pending = append(p.budget.members, p), p.budget.pending+1
 	}
 	if len(object.Spec.SchedulingGates) == 0 && c.dimensions.offer(object) {
-		c.constrain(p)
+		c.constrain(p, template{})
 		p.goes = podinfo.DaemonSet(object) == nil
 	}
 }
@@ -128,35 +127,4 @@ func (c *checker) expectSuccessor(object *corev1.Pod) {
 		next.DeletionTimestamp = nil
 		c.addPending(next)
 	}
-}
-
-// template is what an owner's template says that its pods may not show.
-type template struct {
-	requests amounts
-	// pinned is set if it names the node, which bypasses the scheduler.
-	pinned bool
-}
-
-func (c *checker) templateOf(namespace string, owner *metav1.OwnerReference) template {
-	ref := drain.Ref{Kind: drain.Kind(owner.Kind), Namespace: namespace, Name: owner.Name}
-	if owner.APIVersion != "apps/v1" || ref.Kind != drain.KindReplicaSet && ref.Kind != drain.KindStatefulSet {
-		return template{}
-	}
-	t, known := c.templates[ref]
-	if known {
-		return t
-	}
-	objects, _ := c.snapshot.List(drain.Query{Kind: ref.Kind, Namespace: namespace, Name: ref.Name})
-	for _, obj := range objects {
-		var made corev1.Pod
-		switch workload := obj.(type) {
-		case *appsv1.ReplicaSet:
-			made.Spec = workload.Spec.Template.Spec
-		case *appsv1.StatefulSet:
-			made.Spec = workload.Spec.Template.Spec
-		}
-		t = template{c.dimensions.requests(&made, false), made.Spec.NodeName != ""}
-	}
-	c.templates[ref] = t
-	return t
 }

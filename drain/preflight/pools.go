@@ -2,7 +2,6 @@ package preflight
 
 import (
 	"encoding/binary"
-	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -123,23 +122,6 @@ func (r *pools) toleratedBy(tolerations []corev1.Toleration) string {
 		r.tolerated[string(r.key)] = tolerated
 	}
 	return tolerated
-}
-
-// nodeAffinityOf returns the pod's node selector and its required node affinity.
-func nodeAffinityOf(pod *corev1.Pod) []*corev1.NodeSelector {
-	var required []*corev1.NodeSelector
-	if wanted := pod.Spec.NodeSelector; len(wanted) > 0 {
-		var term corev1.NodeSelectorTerm
-		for _, key := range slices.Sorted(maps.Keys(wanted)) {
-			term.MatchExpressions = append(term.MatchExpressions,
-				corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{wanted[key]}})
-		}
-		required = append(required, &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{term}})
-	}
-	if a := pod.Spec.Affinity; a != nil && a.NodeAffinity != nil && a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution != nil {
-		required = append(required, a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
-	}
-	return required
 }
 
 // volumeAffinityOf leaves out ephemeral volumes, which are made anew and tie a pod to nothing.

@@ -135,6 +135,16 @@ func TestWhatKeepsAReplacementPending(t *testing.T) {
 		"a template that is larger": {func(f *fleet) {
 			f.app("web", "a", cpu("11"))[0].Spec.Containers = []corev1.Container{{Name: "main"}}
 		}, "cpu 11"},
+		"a template that selects another zone": {func(f *fleet) {
+			f.app("web", "a", func(p *corev1.Pod) { p.Spec.NodeSelector = map[string]string{zone: "2"} })[0].Spec.NodeSelector = map[string]string{zone: "1"}
+		}, "affinity"},
+		"a template with an affinity": {func(f *fleet) {
+			f.app("web", "a", affinity(requiring(host, "In", "a")))[0].Spec.Affinity = nil
+		}, "affinity"},
+		"a template with a toleration": {func(f *fleet) {
+			f.node("b").Spec.Taints = []corev1.Taint{{Key: "new", Effect: corev1.TaintEffectNoSchedule}}
+			f.app("web", "a", func(p *corev1.Pod) { p.Spec.Tolerations = []corev1.Toleration{{Key: "new"}} })[0].Spec.Tolerations = nil
+		}, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFleet("a b c")

@@ -1,0 +1,73 @@
+package preflight
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/drainkit/drainkit/drain"
+)
+
+// template is what an owner's template says that its pods may not show.
+type template struct {
+	requests amounts
+	// pinned is set if it names the node, which bypasses the scheduler.
+	pinned       bool
+	nodeSelector map[string]string
+	nodeAffinity *corev1.NodeSelector
+	tolerations  []corev1.Toleration
+}
+
+// placement returns what a replacement asks of its node. The template may have
+// changed since the pod was made, as under OnDelete, and admission may have added to it.
+func (t template) placement(pod *corev1.Pod) (required []*corev1.NodeSelector) {
+	if len(pod.Spec.NodeSelector)+len(t.nodeSelector) > 0 {
+		var term corev1.NodeSelectorTerm
+		wanted := labels.Merge(pod.Spec.NodeSelector, t.nodeSelector)
+		for _, key := range slices.Sorted(maps.Keys(wanted)) {
+			term.MatchExpressions = append(term.MatchExpressions,
+				corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{wanted[key]}})
+		}
+		required = append(required, &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{term}})
+	}
+	if affinity := cmp.Or(t.nodeAffinity, nodeAffinityOf(&pod.Spec)); affinity != nil {
+		required = append(required, affinity)
+	}
+	return required
+}
+
+func nodeAffinityOf(spec *corev1.PodSpec) *corev1.NodeSelector {
+	if spec.Affinity == nil || spec.Affinity.NodeAffinity == nil {
+		return nil
+	}
+	return spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+}
+
+func (c *checker) templateOf(namespace string, owner *metav1.OwnerReference) template {
+	ref := drain.Ref{Kind: drain.Kind(owner.Kind), Namespace: namespace, Name: owner.Name}
+	if owner.APIVersion != "apps/v1" || ref.Kind != drain.KindReplicaSet && ref.Kind != drain.KindStatefulSet {
+		return template{}
+	}
+	t, known := c.templates[ref]
+	if known {
+		return t
+	}
+	objects, _ := c.snapshot.List(drain.Query{Kind: ref.Kind, Namespace: namespace, Name: ref.Name})
+	for _, obj := range objects {
+		var made corev1.Pod
+		switch workload := obj.(type) {
+		case *appsv1.ReplicaSet:
+			made.Spec = workload.Spec.Template.Spec
+		case *appsv1.StatefulSet:
+			made.Spec = workload.Spec.Template.Spec
+		}
+		t = template{c.dimensions.requests(&made, false), made.Spec.NodeName != "", made.Spec.NodeSelector, nodeAffinityOf(&made.Spec), made.Spec.Tolerations}
+	}
+	c.templates[ref] = t
+	return t
+}
