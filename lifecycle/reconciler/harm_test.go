@@ -183,3 +183,21 @@ func TestADeletionAwaitsAnEarlierDetachAmongManyAttachments(t *testing.T) {
 		t.Errorf("%s after %v", got, clock.Since(noon))
 	}
 }
+
+func TestTheRefusalOfAStartingServerDropsNoVeto(t *testing.T) {
+	now, forbidden := noon.Add(time.Hour), apierrors.NewForbidden(coordinationv1.Resource("leases"), "a", errors.New(`User "u" cannot get resource "leases"`))
+	for refusals := 1; refusals <= 3; refusals++ {
+		clientset, refused := fake.NewClientset(node("a", "Unknown"), &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: "a"},
+			Spec: coordinationv1.LeaseSpec{RenewTime: &metav1.MicroTime{Time: now}}}), 0
+		clientset.PrependReactor("get", "*", func(action k8stesting.Action) (bool, runtime.Object, error) {
+			if refused > 0 || action.GetResource().Resource == "leases" {
+				refused++
+			}
+			return refused > 0 && refused <= refusals, nil, forbidden
+		})
+		result, _ := mustNew(t, reconciler.Config{Client: reconciler.NewClient(clientset), Instances: &provider{}, Clock: clocktesting.NewFakeClock(now)}).Step(t.Context(), "a")
+		if refused == 0 || count(clientset, "delete") > 0 {
+			t.Errorf("after %d refusals: %+v", refusals, result)
+		}
+	}
+}

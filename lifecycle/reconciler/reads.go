@@ -113,7 +113,15 @@ func (p *pass) confirmMachines(ctx context.Context) error {
 
 // readLease goes on without the permission, which a role need not grant.
 func (p *pass) readLease(ctx context.Context, node string) error {
-	lease, err := p.config.Client.(LeaseReader).NodeLease(ctx, node)
+	leases := p.config.Client.(LeaseReader)
+	lease, err := leases.NodeLease(ctx, node)
+	if reply.LacksPermission(err) {
+		// A server that is starting refuses everyone. One that shows the node has started.
+		if _, err := readNode(ctx, p.config.Client, node); err != nil {
+			return err
+		}
+		lease, err = leases.NodeLease(ctx, node)
+	}
 	if reply.LacksPermission(err) {
 		p.config.OnEvent(Event{Kind: LeaseUnread, Node: node, Err: err})
 	} else if err != nil {
