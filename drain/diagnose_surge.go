@@ -58,5 +58,6 @@ func (in *inquiry) couldSurge(pod *corev1.Pod) bool {
 	if f.deployment, _ = get[*appsv1.Deployment](known.snapshot, KindDeployment, pod.Namespace, deploymentOf(own)); f.deployment == nil {
 		f.deployment = &appsv1.Deployment{Spec: appsv1.DeploymentSpec{Replicas: own.Spec.Replicas}}
 	}
-	return f.forbidsTwo(&known, pod) == "" && f.forbidsRelease(&known, pod, own, nil) == ""
+	sets, _ := list[*appsv1.ReplicaSet](known.snapshot, Query{Kind: KindReplicaSet, Namespace: pod.Namespace})
+	return f.forbidsTwo(&known, pod) == "" && f.forbidsRelease(&known, pod, own, sets) == ""
 }
