@@ -8,34 +8,51 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/drainkit/drainkit/drain"
 )
 
 var fullCordon = drain.Cordon{Taint: &corev1.Taint{Key: "example.com/bye", Effect: corev1.TaintEffectNoSchedule}, ExcludeFromLoadBalancers: true}
 
-func TestUncordonUndoesOnlyOurMarks(t *testing.T) {
-	for name, before := range map[string]func(*corev1.Node){
-		"open":     func(*corev1.Node) {},
-		"cordoned": func(n *corev1.Node) { n.Spec.Unschedulable = true },
-		"tainted":  func(n *corev1.Node) { n.Spec.Taints = []corev1.Taint{*fullCordon.Taint} },
-		"tainted with another value": func(n *corev1.Node) {
-			n.Spec.Taints = []corev1.Taint{{Key: fullCordon.Taint.Key, Value: "theirs", Effect: corev1.TaintEffectNoSchedule}}
-		},
-		"labelled": func(n *corev1.Node) { n.Labels = map[string]string{corev1.LabelNodeExcludeBalancers: ""} },
-	} {
-		node := newNode()
-		before(node)
-		original := node.DeepCopy()
-		closed, progress := fullCordon.Apply(node, drain.Progress{})
-		if _, excluded := closed.Labels[corev1.LabelNodeExcludeBalancers]; !excluded || !closed.Spec.Unschedulable || len(closed.Spec.Taints) != 1 {
-			t.Errorf("%s: not closed: %+v", name, closed)
-		}
-		if again, same := fullCordon.Apply(closed, progress); again != closed || same.Revision() != progress.Revision() {
-			t.Errorf("%s: a second Apply changes something", name)
-		}
-		if diff := cmp.Diff([]*corev1.Node{original, original}, []*corev1.Node{node, progress.Uncordon(closed)}, cmpopts.EquateEmpty()); diff != "" {
-			t.Errorf("%s: the input, and the node after Uncordon (-want +got):\n%s", name, diff)
+// Each cordon meets a node with each mix of the marks that others may have left.
+func TestPropertyACordonAddsAndRemovesOnlyItsOwnMarks(t *testing.T) {
+	foreign := corev1.Taint{Key: "example.com/gpu", Effect: corev1.TaintEffectNoSchedule}
+	for _, cordon := range []drain.Cordon{{}, fullCordon, {Taint: fullCordon.Taint}, {Taint: fullCordon.Taint, TaintOnly: true}, {ExcludeFromLoadBalancers: true}} {
+		for marks := range 1 << 5 {
+			node := newNode()
+			for i, mark := range []func(){
+				func() { node.Spec.Unschedulable = true },
+				func() { node.Spec.Taints = append(node.Spec.Taints, foreign) },
+				func() {
+					node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: fullCordon.Taint.Key, Value: "theirs", Effect: corev1.TaintEffectNoSchedule})
+				},
+				func() { metav1.SetMetaDataLabel(&node.ObjectMeta, "zone", "a") },
+				func() { metav1.SetMetaDataLabel(&node.ObjectMeta, corev1.LabelNodeExcludeBalancers, "") },
+			} {
+				if marks>>i&1 == 1 {
+					mark()
+				}
+			}
+			original, want := node.DeepCopy(), node.DeepCopy()
+			want.Spec.Unschedulable = want.Spec.Unschedulable || !cordon.TaintOnly
+			if cordon.Taint != nil && marks>>2&1 == 0 {
+				want.Spec.Taints = append(want.Spec.Taints, *cordon.Taint)
+			}
+			if cordon.ExcludeFromLoadBalancers && marks>>4&1 == 0 {
+				metav1.SetMetaDataLabel(&want.ObjectMeta, corev1.LabelNodeExcludeBalancers, "drainkit")
+			}
+
+			closed, progress := cordon.Apply(node, drain.Progress{})
+			if diff := cmp.Diff([]*corev1.Node{original, want, original}, []*corev1.Node{node, closed, progress.Uncordon(closed)}, cmpopts.EquateEmpty()); diff != "" {
+				t.Fatalf("%+v on %05b: the input, closed and opened (-want +got):\n%s", cordon, marks, diff)
+			}
+			if again, same := cordon.Apply(closed, progress); again != closed || same.Revision() != progress.Revision() || (closed == node) != cmp.Equal(original, want) {
+				t.Fatalf("%+v on %05b: a write with nothing to change", cordon, marks)
+			}
+			if mended, _ := cordon.Apply(node, progress); !cmp.Equal(mended, want) {
+				t.Fatalf("%+v on %05b: marks that someone removed stay off: %+v", cordon, marks, mended)
+			}
 		}
 	}
 }
