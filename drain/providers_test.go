@@ -1,0 +1,136 @@
+package drain_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/utils/ptr"
+
+	"github.com/drainkit/drainkit/drain"
+)
+
+// member is a pod of a set of nodes, and what the world knows of it.
+type member struct {
+	*corev1.Pod
+	// uses and serves are "disk", "gpu" or empty. local is set if it serves only its own node.
+	uses, serves string
+	local        bool
+	// backs is the webhook whose backend it is, or empty.
+	backs string
+}
+
+func newMember(r *rand.Rand, name, node string) member {
+	m := member{Pod: newPod(name, on(node))}
+	switch r.IntN(5) {
+	case 0:
+		role := oneOf(r, "NodePlugin", "MountPod", "DeviceDriver", "Controller", "StorageServer")
+		if m.serves, m.local = "disk", role != "Controller" && role != "StorageServer"; role == "DeviceDriver" {
+			m.serves = "gpu"
+		}
+		serves(role + "=" + m.serves)(m.Pod)
+	case 1:
+		m.uses = "disk"
+		inline(m.Pod)
+	case 2:
+		m.uses, m.Spec.ResourceClaims = "gpu", []corev1.PodResourceClaim{{ResourceClaimName: ptr.To("gpu")}}
+	}
+	if r.IntN(3) == 0 {
+		m.backs = oneOf(r, "first", "second")
+		m.Labels["app"] = m.backs
+	}
+	return m
+}
+
+func (m member) needs(provider member) bool {
+	return m.uses != "" && m.uses == provider.serves && (!provider.local || m.Spec.NodeName == provider.Spec.NodeName)
+}
+
+// All the drains plan on one view, as they may when they run at once, and any of their evictions land.
+func TestPropertyASetOfNodesKeepsItsProvidersToTheEnd(t *testing.T) {
+	held := map[string]int{}
+	for seed := range uint64(600) {
+		r := rand.New(rand.NewPCG(seed, 18))
+		nodes, cluster := []string{"n1", "n2", "n3"}[:1+r.IntN(3)], &site{}
+		cluster.addWebhook("first", "first")
+		cluster.addWebhook("second", "second")
+		cluster.add(&resourcev1.ResourceClaim{ObjectMeta: named("gpu"), Status: resourcev1.ResourceClaimStatus{Allocation: &resourcev1.AllocationResult{
+			Devices: resourcev1.DeviceAllocationResult{Results: []resourcev1.DeviceRequestAllocationResult{{Driver: "gpu"}}}}}})
+		for _, node := range nodes {
+			cluster.add(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node}, Spec: corev1.NodeSpec{Unschedulable: true},
+				Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}}})
+			// Without this, a plugin on another node would be a sign that this node lacks its own.
+			csiNode := registered("disk")
+			csiNode.Name = node
+			cluster.add(csiNode)
+		}
+		// The second webhook may have a backend that no drain touches.
+		safe := r.IntN(3) == 0
+		if safe {
+			cluster.add(newPod("second", on("elsewhere")))
+		}
+		var left []member
+		for i := range 2 + r.IntN(7) {
+			left = append(left, newMember(r, fmt.Sprint("p", i), oneOf(r, nodes...)))
+		}
+
+		for len(left) > 0 {
+			going := plannedEvictions(t, cluster.more, nodes, left)
+			goes := func(m member) bool { return slices.Contains(going, m.Name) }
+			if len(going) == 0 {
+				t.Fatalf("seed %d: the drains wait for each other: %v", seed, left)
+			}
+			for _, m := range left {
+				used := slices.ContainsFunc(left, func(o member) bool { return o.needs(m) })
+				guards := m.backs == "first" || m.backs == "second" && !safe
+				plain := slices.ContainsFunc(left, func(o member) bool { return o.backs == "" && o.serves == "" })
+				switch {
+				case used && goes(m):
+					t.Fatalf("seed %d: %v goes before a pod that uses it", seed, m)
+				case guards && plain && !slices.ContainsFunc(left, func(o member) bool { return o.backs == m.backs && !goes(o) }):
+					t.Fatalf("seed %d: webhook %s loses its last backend before the other pods have gone: %v", seed, m.backs, left)
+				case !goes(m) && !guards && m.serves == "":
+					t.Fatalf("seed %d: %v waits for nothing", seed, m)
+				case !goes(m):
+					held[m.serves]++
+				}
+			}
+			r.Shuffle(len(going), func(i, j int) { going[i], going[j] = going[j], going[i] })
+			going = going[:1+r.IntN(len(going))]
+			left = slices.DeleteFunc(left, goes)
+		}
+	}
+	if len(held) != 3 {
+		t.Errorf("the worlds hold back only %v", held)
+	}
+}
+
+func plannedEvictions(t *testing.T, objects []runtime.Object, nodes []string, members []member) (names []string) {
+	t.Helper()
+	for _, m := range members {
+		objects = append(slices.Clip(objects), m.Pod)
+	}
+	policy, snapshot := drain.Policy{OrderWebhooks: true}, drain.NewSnapshot(objects...)
+	if len(nodes) > 1 {
+		policy.Peers = nodes
+	}
+	for _, node := range nodes {
+		plan, err := policy.Plan(snapshot, node, drain.Progress{}, noon)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, action := range plan.Actions {
+			names = append(names, action.Pod.Name)
+		}
+	}
+	return names
+}
+
+func (m member) String() string {
+	return fmt.Sprintf("%s on %s (uses %q, %v, backs %q)", m.Name, m.Spec.NodeName, m.uses, m.Annotations, m.backs)
+}
