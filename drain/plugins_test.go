@@ -127,26 +127,6 @@ func TestAUserOfALeavingProviderKeepsASecond(t *testing.T) {
 	}
 }
 
-func TestAProviderOutlastsAFinishedUserThatIsSkipped(t *testing.T) {
-	ended := func(ago time.Duration) podEdit {
-		return func(pod *corev1.Pod) {
-			pod.Status.Phase = corev1.PodSucceeded
-			pod.Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{
-				Terminated: &corev1.ContainerStateTerminated{FinishedAt: metav1.NewTime(noon.Add(-ago))}}}}
-		}
-	}
-	for want, users := range map[string][]*corev1.Pod{
-		"[]":         {newPod("user", inline, ended(time.Second)), newPod("user", inline, ended(time.Minute), deletedAt(noon.Add(-30*time.Second)))},
-		"[provider]": {newPod("user", inline, ended(time.Minute))},
-	} {
-		for _, user := range users {
-			if got := actedOn(firstPlan(t, preset.Karpenter(preset.KarpenterOptions{}), newPod("provider", serves("NodePlugin=disk")), user)); got != want {
-				t.Errorf("evicted %s, want %s", got, want)
-			}
-		}
-	}
-}
-
 func TestOnlyWhatIsAttachedIsAwaitedForEver(t *testing.T) {
 	attachment := func(edit func(*storagev1.VolumeAttachmentStatus)) []runtime.Object {
 		objects := disk("a")

@@ -139,6 +139,10 @@ func TestPropertyProgressOpensWholeOrNotAtAll(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
+		// The next read shows an accepted eviction, so a process that starts afresh must not trust it.
+		if again, _ := progress.Record(drain.Action{Kind: drain.ActionEvict, Pod: drain.RefTo(newPod("another"))}, nil, noon).MarshalJSON(); !bytes.Equal(again, data) {
+			t.Fatalf("seed %d: an accepted eviction turns %s into %s", seed, data, again)
+		}
 		with := func(changes map[string]any) []byte {
 			var object map[string]any
 			if err := json.Unmarshal(data, &object); err != nil {
@@ -226,6 +230,13 @@ func TestPropertyADrainIsNewJustWhenASignSaysSo(t *testing.T) {
 		c.Now = c.Now.Add(gap)
 		taintedAgain, managedAgain, nextID, nextTimeout := rarely(), rarely(), id, timeout
 		cordon(taintedAgain, managedAgain)
+		if rarely() {
+			// A manager's time moves with any field that it writes, so this is no sign.
+			sim.Edit(c, c.Nodes.Get("", worlds.Node), func(node *corev1.Node) {
+				node.ManagedFields = slices.Insert(node.ManagedFields, 0, metav1.ManagedFieldsEntry{Manager: "labeller", Time: &metav1.Time{Time: c.Now},
+					FieldsV1: &metav1.FieldsV1{Raw: []byte(oneOf(r, `{"f:metadata":{}}`, `{"f:metadata":{},"f:spec":{"f:unschedulable":{}}}`))}})
+			})
+		}
 		if rarely() {
 			nextID = "b"
 		}

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
@@ -13,6 +14,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/drainkit/drainkit/drain"
+	"github.com/drainkit/drainkit/drain/preset"
 )
 
 // member is a pod of a set of nodes, and what the world knows of it.
@@ -133,4 +135,36 @@ func plannedEvictions(t *testing.T, objects []runtime.Object, nodes []string, me
 
 func (m member) String() string {
 	return fmt.Sprintf("%s on %s (uses %q, %v, backs %q)", m.Name, m.Spec.NodeName, m.uses, m.Annotations, m.backs)
+}
+
+// A finished pod that the policy skips still needs its plugin until the kubelet has unmounted its volumes.
+func TestPropertyAProviderOutlastsAFinishedUserThatIsSkipped(t *testing.T) {
+	skipFinished := drain.PodFilterFunc(func(pod *corev1.Pod, _ drain.Context) drain.Verdict {
+		if pod.Status.Phase == corev1.PodSucceeded {
+			return drain.Verdict{Decision: drain.Skip}
+		}
+		return drain.Verdict{}
+	})
+	for seed := range uint64(300) {
+		r := rand.New(rand.NewPCG(seed, 19))
+		policy := oneOf(r, preset.Karpenter(preset.KarpenterOptions{}), drain.Policy{Filters: []drain.PodFilter{skipFinished}},
+			drain.Policy{Filters: []drain.PodFilter{skipFinished}, Deadline: noon.Add(time.Second), Escalation: drain.DeleteInTime})
+		policy.Volumes.DetachTimeout = 5 * time.Minute
+		ago, deleted, mounted := oneOf(r, time.Second, time.Minute, time.Hour), r.IntN(2) == 0, r.IntN(4) > 0
+		user, provider := newPod("user"), oneOf(r, "NodePlugin=disk", "MountPod=disk", "NodePlugin=another")
+		user.Status.Phase = corev1.PodSucceeded
+		user.Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{
+			Terminated: &corev1.ContainerStateTerminated{FinishedAt: metav1.NewTime(noon.Add(-ago))}}}}
+		if mounted {
+			inline(user)
+		}
+		if deleted {
+			deletedAt(noon.Add(-ago))(user)
+		}
+		// The kubelet removes a deleted pod after the unmount, so its presence says more than its age.
+		waits := mounted && provider != "NodePlugin=another" && (ago == time.Second || deleted && ago == time.Minute)
+		if got := actedOn(firstPlan(t, policy, newPod("provider", serves(provider)), user, registered("disk"))); (got == "[]") != waits {
+			t.Fatalf("seed %d: %s goes: %s; the user ended %v ago, deleted: %v, mounted: %v", seed, provider, got, ago, deleted, mounted)
+		}
+	}
 }

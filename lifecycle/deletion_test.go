@@ -107,3 +107,31 @@ func TestAPhaseThatStartsInTheFutureTimesOut(t *testing.T) {
 		t.Errorf("%s, then %s", first.Phase, second.Phase)
 	}
 }
+
+// A node of the machine's name turns up at each phase, after the deletion has seen the machine's own.
+func TestPropertyADeletionLeavesASuccessorAlone(t *testing.T) {
+	for i, phase := range []lifecycle.Phase{lifecycle.PhaseCordon, lifecycle.PhaseDrain, lifecycle.PhaseVolumeWait, lifecycle.PhaseDeleteInstance, lifecycle.PhaseDeleteNode} {
+		instanceRemoved := i > 3
+		for _, providerID := range []string{"vm://a", "vm://b", ""} {
+			for traits := range 1 << 3 {
+				sameUID, ready, young := traits&1 != 0, traits&2 != 0, traits&4 != 0
+				node := newNode("a")
+				if node.Spec.ProviderID = providerID; !sameUID {
+					node.UID = "another"
+				}
+				if !ready {
+					down(node)
+				}
+				if young {
+					aged(-time.Second)(node)
+				}
+				// The machine's kubelet may register again, but not once its instance is gone.
+				want := providerID != "vm://b" && sameUID || providerID == "vm://a" && (!instanceRemoved || !ready && !young)
+				plan := lifecycle.DeletionPolicy{}.Plan(lifecycle.DeletionFacts{Machine: machineOf("a"), Node: node, NodeRead: true}, stateAt(phase), noon.Add(time.Minute))
+				if (plan.Node != nil) != want || plan.Collision == want || !want && plan.Act && plan.Phase != lifecycle.PhaseDeleteInstance {
+					t.Errorf("at %s, with %q, the same UID: %v, Ready: %v, young: %v: %+v", phase, providerID, sameUID, ready, young, plan)
+				}
+			}
+		}
+	}
+}
