@@ -60,6 +60,7 @@ func BenchmarkPool(b *testing.B) {
 		"drainctl": func(names []string) error {
 			return command(b.Context(), user, binary, "drain", "--parallel", fmt.Sprint(nodes), "-l", corev1.LabelHostname+" in ("+strings.Join(names, ",")+")")
 		},
+		"bare": func(names []string) error { return bareLoop(b.Context(), user.Client, f.Namespace, names) },
 		"kubectl": func(names []string) (err error) {
 			errs := make(chan error)
 			for _, name := range names {
@@ -75,7 +76,7 @@ func BenchmarkPool(b *testing.B) {
 	}
 	seconds, requests := map[string][]float64{}, map[string][]float64{}
 	for b.Loop() {
-		for _, tool := range []string{"drainctl", "kubectl"} {
+		for _, tool := range []string{"drainctl", "bare", "kubectl"} {
 			if *only != "" && tool != *only {
 				continue
 			}
