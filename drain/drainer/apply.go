@@ -21,10 +21,7 @@ import (
 const (
 	// actFor keeps a pass short and its reads fresh. What is left is planned again.
 	actFor = 2 * time.Second
-	// budgetGap lets the disruption controller write a budget's status between
-	// two evictions. Each conflict with it costs 500 ms inside the server.
-	budgetGap = 25 * time.Millisecond
-	// lingerFor is counted from the request, and covers one that meets several such conflicts.
+	// lingerFor is counted from the request, and covers one that meets several conflicts at its budget.
 	lingerFor = 5 * time.Second
 )
 
@@ -64,26 +61,31 @@ func (s *session) apply(ctx context.Context, plan drain.Plan) {
 	all := lanes(slices.DeleteFunc(slices.Clone(plan.Actions), func(a drain.Action) bool { return s.repeats(a) }))
 	s.flights.run(ctx, clock, func(ctx context.Context) {
 		s.each(len(all), func(i int) {
-			charged := false
+			var last charge
 			for _, action := range all[i] {
-				if charged {
-					clock.Sleep(budgetGap)
-				}
-				if ctx.Err() != nil || !clock.Now().Before(stop) {
+				if s.awaitRecount(last); ctx.Err() != nil || !clock.Now().Before(stop) {
 					return
 				}
-				charged = false
-				s.inLane(ctx, action, stop, func() bool {
-					if s.flights.depart(action, clock.Now()) {
-						err := s.sendWhole(ctx, action)
-						s.flights.land(result{action, err, clock.Now()}, err != nil && ctx.Err() != nil)
-						charged = err == nil
-					}
-					return charged
-				})
+				last = s.inLane(ctx, action, stop)
 			}
 		})
 	})
+}
+
+// dispatch sends an action, and leaves the answer in s.flights.
+func (s *session) dispatch(ctx context.Context, action drain.Action) charge {
+	clock, version := s.config.Clock, ""
+	if !s.flights.depart(action, clock.Now()) {
+		return charge{}
+	}
+	if budget := s.watches.budget(budgetOf(action)); budget != nil {
+		version = budget.ResourceVersion
+	}
+	err := s.sendWhole(ctx, action)
+	if s.flights.land(result{action, err, clock.Now()}, err != nil && ctx.Err() != nil); err != nil {
+		return charge{}
+	}
+	return charge{action, version, clock.Now()}
 }
 
 // record passes the answers so far to Progress and to the host.

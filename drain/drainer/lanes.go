@@ -34,8 +34,9 @@ type lane struct {
 	// used counts the evictions accepted since the budget was last seen to change, at version.
 	version string
 	used    int
-	// accepted is the time of the last, and yielding when room was first kept unused since.
-	accepted, yielding time.Time
+	// last is the latest of them, and yielding when room was first kept unused since.
+	last     charge
+	yielding time.Time
 }
 
 func newSharedLanes() *sharedLanes {
@@ -101,12 +102,10 @@ func (l *sharedLanes) served(budget types.NamespacedName, rank int) {
 	}
 }
 
-// inLane calls send, which reports whether the server accepted, unless the
-// pool's lane for the action's budget withholds it for now.
-func (s *session) inLane(ctx context.Context, action drain.Action, stop time.Time, send func() bool) {
+// inLane sends an action, unless the pool's lane for its budget withholds it for now.
+func (s *session) inLane(ctx context.Context, action drain.Action, stop time.Time) charge {
 	if s.pool == nil || action.Budget == "" {
-		send()
-		return
+		return s.dispatch(ctx, action)
 	}
 	name, clock := budgetOf(action), s.config.Clock
 	lane := s.pool.lanes.of(name)
@@ -117,19 +116,20 @@ func (s *session) inLane(ctx context.Context, action drain.Action, stop time.Tim
 	case lane.turn <- struct{}{}:
 		defer func() { <-lane.turn }()
 	case <-patience.C():
-		send()
-		return
+		return s.dispatch(ctx, action)
 	case <-ctx.Done():
-		return
+		return charge{}
 	}
-	clock.Sleep(max(0, budgetGap-clock.Since(lane.accepted)))
+	s.awaitRecount(lane.last)
 	if !clock.Now().Before(stop) || !lane.admits(action, s.watches.budget(name), s.pool.lanes.ahead(name, s.rank), clock.Now()) {
-		return
+		return charge{}
 	}
-	if send() {
-		lane.used, lane.accepted, lane.yielding = lane.used+1, clock.Now(), time.Time{}
+	sent := s.dispatch(ctx, action)
+	if !sent.at.IsZero() {
+		lane.used, lane.last, lane.yielding = lane.used+1, sent, time.Time{}
 		s.pool.lanes.served(name, s.rank)
 	}
+	return sent
 }
 
 // admits leaves the decision to the server where the budget is not watched.
@@ -137,14 +137,14 @@ func (l *lane) admits(action drain.Action, budget *policyv1.PodDisruptionBudget,
 	if budget == nil {
 		return true
 	}
-	if budget.ResourceVersion != l.version || now.Sub(l.accepted) > yieldFor {
+	if budget.ResourceVersion != l.version || now.Sub(l.last.at) > yieldFor {
 		l.version, l.used = budget.ResourceVersion, 0
 	}
 	room := pdb.Room(budget) - l.used
 	switch {
 	case room <= 0:
 		l.yielding = time.Time{}
-		return action.Probe && now.Sub(l.accepted) > flowingFor
+		return action.Probe && now.Sub(l.last.at) > flowingFor
 	case room > ahead:
 		return true
 	case l.yielding.IsZero():
