@@ -61,7 +61,7 @@ func (c *checker) displace(p *pod, evicted bool) {
 	if owner == nil || !evicted {
 		return
 	}
-	t := c.templateOf(p.object.Namespace, owner)
+	t := c.templateOf(p.object.Namespace, owner).forPod(p.object)
 	if t.pinned || podinfo.DaemonSet(p.object) != nil {
 		p.goes = false // its replacement comes straight back
 		return

@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strconv"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
 
 	"github.com/drainkit/drainkit/drain"
 )
@@ -21,6 +24,33 @@ type template struct {
 	nodeSelector map[string]string
 	nodeAffinity *corev1.NodeSelector
 	tolerations  []corev1.Toleration
+	// A pod that was made from it has revision under revisionLabel, if the owner keeps revisions.
+	revisionLabel, revision string
+	// partition is the first ordinal that a StatefulSet makes from it.
+	partition int
+}
+
+// forPod leaves out what does not bear on the pod's replacement.
+func (t template) forPod(pod *corev1.Pod) template {
+	if t.revision != "" && pod.Labels[t.revisionLabel] == t.revision {
+		// Where their placements differ, admission has changed the pod's, and will again.
+		return template{requests: t.requests, pinned: t.pinned}
+	}
+	if t.partition > 0 {
+		if ordinal, err := strconv.Atoi(pod.Name[strings.LastIndex(pod.Name, "-")+1:]); err == nil && ordinal < t.partition {
+			return template{}
+		}
+	}
+	return t
+}
+
+// partitionOf is 0 unless an update is under way that holds some pods back.
+func partitionOf(set *appsv1.StatefulSet) int {
+	update := set.Spec.UpdateStrategy.RollingUpdate
+	if update == nil || update.Partition == nil || set.Status.CurrentRevision == set.Status.UpdateRevision {
+		return 0
+	}
+	return int(ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start) + int(*update.Partition)
 }
 
 // placement returns what a replacement asks of its node. The template may have
@@ -63,10 +93,14 @@ func (c *checker) templateOf(namespace string, owner *metav1.OwnerReference) tem
 		switch workload := obj.(type) {
 		case *appsv1.ReplicaSet:
 			made.Spec = workload.Spec.Template.Spec
+			t.revisionLabel = appsv1.DefaultDeploymentUniqueLabelKey
+			t.revision = workload.Spec.Template.Labels[t.revisionLabel]
 		case *appsv1.StatefulSet:
 			made.Spec = workload.Spec.Template.Spec
+			t.revisionLabel, t.revision, t.partition = appsv1.StatefulSetRevisionLabel, workload.Status.UpdateRevision, partitionOf(workload)
 		}
-		t = template{c.dimensions.requests(&made, false), made.Spec.NodeName != "", made.Spec.NodeSelector, nodeAffinityOf(&made.Spec), made.Spec.Tolerations}
+		t.requests, t.pinned = c.dimensions.requests(&made, false), made.Spec.NodeName != ""
+		t.nodeSelector, t.nodeAffinity, t.tolerations = made.Spec.NodeSelector, nodeAffinityOf(&made.Spec), made.Spec.Tolerations
 	}
 	c.templates[ref] = t
 	return t
