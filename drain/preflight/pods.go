@@ -101,11 +101,11 @@ func (n *node) isNamedBy(selector *corev1.NodeSelector) bool {
 func (c *checker) addPendingPods() {
 	objects, _ := c.snapshot.List(drain.Query{Kind: drain.KindPod, Unscheduled: true})
 	for _, obj := range objects {
-		c.addPending(obj.(*corev1.Pod))
+		c.addPending(obj.(*corev1.Pod), template{})
 	}
 }
 
-func (c *checker) addPending(object *corev1.Pod) {
+func (c *checker) addPending(object *corev1.Pod, t template) {
 	p := c.addPod(nil, object)
 	if p == nil {
 		return
@@ -114,7 +114,7 @@ func (c *checker) addPending(object *corev1.Pod) {
 		p.budget.members, p.budget.pending = append(p.budget.members, p), p.budget.pending+1
 	}
 	if len(object.Spec.SchedulingGates) == 0 && c.dimensions.offer(object) {
-		c.constrain(p, template{})
+		c.constrain(p, t)
 		p.goes = podinfo.DaemonSet(object) == nil
 	}
 }
@@ -125,6 +125,6 @@ func (c *checker) expectSuccessor(object *corev1.Pod) {
 	if owner := metav1.GetControllerOfNoCopy(object); owner != nil && owner.Kind == string(drain.KindStatefulSet) {
 		next := &corev1.Pod{ObjectMeta: object.ObjectMeta, Spec: object.Spec}
 		next.DeletionTimestamp = nil
-		c.addPending(next)
+		c.addPending(next, c.templateOf(object.Namespace, owner).forPod(object))
 	}
 }

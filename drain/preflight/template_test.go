@@ -52,3 +52,15 @@ func TestAReplacementFollowsItsTemplateOnlyWhereThatIsNewToIt(t *testing.T) {
 		}
 	}
 }
+
+func TestTheSuccessorOfAStoppingPodFollowsItsTemplate(t *testing.T) {
+	f := newFleet("a b")
+	f.node("a").Spec.Unschedulable = true
+	pods := f.app("db", "a a")
+	pods[0].OwnerReferences[0].Kind = "StatefulSet"
+	terminating(pods[0])
+	f.add(&appsv1.StatefulSet{ObjectMeta: meta("db"), Spec: appsv1.StatefulSetSpec{Selector: selecting("db"),
+		Template: corev1.PodTemplateSpec{Spec: corev1.PodSpec{NodeSelector: map[string]string{"disk": "ssd"}}}}})
+	f.budget("db", 1, 0)
+	wantFindings(t, f.check(t, only("a")), "ReplacementUnschedulable db [a] 1")
+}
