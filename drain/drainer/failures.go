@@ -48,7 +48,9 @@ func (f *failures) lasting(plan drain.Plan, err error, reached bool, now time.Ti
 	switch {
 	case err == nil:
 		// A pass that only waits out the denied pod's backoff says nothing about the permission.
-		if !slices.ContainsFunc(plan.Pods, func(pod drain.PodPlan) bool { return pod.Pod == f.denied && pod.State != drain.StateTerminating }) {
+		if !slices.ContainsFunc(plan.Pods, func(pod drain.PodPlan) bool {
+			return pod.Pod == f.denied && pod.State != drain.StateTerminating && !pod.State.Stays()
+		}) {
 			f.doubted = time.Time{}
 		}
 		return false
