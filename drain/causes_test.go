@@ -333,6 +333,14 @@ var plants = []struct {
 		}
 		f := found(drain.ReasonAbandonedEviction, "Pod "+pod.Name, "Wait", "status.disruptedPods", noon.Add(2*time.Minute-age).Format(time.RFC3339))
 		f.passing = age == time.Minute
+		if f.says = append(f.says, "left it running"); s.IntN(2) == 0 {
+			pod.CreationTimestamp, f.says[2] = metav1.NewTime(noon.Add(-2*time.Second)), "has replaced an evicted pod"
+		} else {
+			pod.CreationTimestamp = metav1.NewTime(noon.Add(-2 * age))
+		}
+		if last := s.pods[len(s.pods)-1]; last != pod {
+			s.budget.Status.DisruptedPods[last.Name] = metav1.NewTime(noon)
+		}
 		return f
 	}},
 	{"too few replicas", []string{rs, sts}, func(s *site) finding {

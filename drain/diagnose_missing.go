@@ -162,8 +162,17 @@ func evictionsAbandoned(in *inquiry, w wait) link {
 		_, listed := charged[pod.Name]
 		return !listed || !podinfo.Serving(pod)
 	})
+	// An entry that may yet be cleared is not blamed beside one that has stayed.
+	fresh := func(pod *corev1.Pod) bool { return !in.isEvident(after(charged[pod.Name].Time, startPatience)) }
+	if stayed := slices.DeleteFunc(slices.Clone(pods), fresh); len(stayed) > 0 {
+		pods = stayed
+	}
 	l := link{Blocker: Blocker{Reason: ReasonAbandonedEviction, Chain: blame(pods, func(pod *corev1.Pod) string {
-		return "an eviction left it running, yet the budget's status.disruptedPods counts it as gone until " + timestamp(charged[pod.Name].Add(disruptedFor))
+		what := "an eviction left it running"
+		if pod.CreationTimestamp.After(charged[pod.Name].Time) {
+			what = "it has replaced an evicted pod of its name"
+		}
+		return what + ", yet the budget's status.disruptedPods counts it as gone until " + timestamp(charged[pod.Name].Add(disruptedFor))
 	})}}
 	for _, pod := range pods {
 		l.evident = earliest(l.evident, after(charged[pod.Name].Time, startPatience))
