@@ -65,6 +65,15 @@ var randomWorlds = sync.OnceValue(func() corpus {
 	return c
 })
 
+// These worlds lie beyond those that run by default, and each is of a kind that is rare.
+func TestRareWorldsBreakNoGuarantee(t *testing.T) {
+	for _, seed := range []int{8480, 11130, 13383, 16850, 24205, 26418, 35624, 37881} {
+		if story, report := judge.Transcript(generator.Example(seed), judge.Subject{}); report.Violation != nil {
+			t.Errorf("seed %d:\n%s", seed, story)
+		}
+	}
+}
+
 // failFast makes the first failure end the search, and leaves it unshrunk.
 func failFast() bool { return flag.Lookup("test.failfast").Value.String() == "true" }
 

@@ -248,6 +248,9 @@ func (v *view) lastingCause(r *resident) *diagnosis {
 		return nil
 	case v.trapped(r, surely) && r.decision == drain.Evict && len(v.holders(r, possibly)) == 0 && !v.mayAwaitVolume(r):
 		return suspected(drain.ReasonPluginDown)
+	case r.going && v.givenUp && v.t.denial(r.Pod) != nil && v.keepsFailing(r) && r.DeletionGracePeriodSeconds != nil && *r.DeletionGracePeriodSeconds > 0:
+		// The forced delete would end it, were it not denied.
+		return suspected(drain.ReasonEvictionFailing)
 	case r.going && r.DeletionTimestamp != nil && v.overdue(r) >= time.Minute:
 		return suspected(drain.ReasonFinalizer, drain.ReasonStuckTerminating, drain.ReasonPluginDown)
 	case r.going:
@@ -258,7 +261,9 @@ func (v *view) lastingCause(r *resident) *diagnosis {
 		return nil
 	case v.deletes() || len(v.budgetsOf(r.Pod)) == 0 || dryRun(v.Cluster, r.Pod) == nil:
 		return suspected(drain.ReasonEvictionFailing, drain.ReasonEvictionDeferred)
-	case v.any(func(other *resident) bool { return other.going && sim.Selects(v.budgetsOf(r.Pod)[0], other.Pod) }):
+	case v.any(func(other *resident) bool {
+		return (other.going || sim.Finished(other.Pod) && v.t.churns(other.Pod)) && sim.Selects(v.budgetsOf(r.Pod)[0], other.Pod)
+	}):
 		return nil // That pod explains the wait.
 	}
 	budget := v.budgetsOf(r.Pod)[0]

@@ -123,7 +123,14 @@ func (v *view) untruthOfBudgets(b drain.Blocker, budgets []*policyv1.PodDisrupti
 			return "it names fewer than two budgets"
 		}
 	case drain.ReasonBudgetNeverAllows:
-		if unlimited || b.Proven && known && roomWith(budget, n) > 0 || roomWith(budget, v.counted(budget)) > 0 {
+		// The budget's own count also holds the finished pods that are on their way out.
+		counted := v.counted(budget)
+		for _, pod := range v.Pods {
+			if b.Proven && known && counted > n && sim.Selects(budget, pod) && sim.Finished(pod) && pod.DeletionTimestamp != nil {
+				counted--
+			}
+		}
+		if unlimited || b.Proven && known && roomWith(budget, n) > 0 || roomWith(budget, counted) > 0 {
 			return "the budget has room with all replicas healthy"
 		}
 		if !b.Proven && v.awaitsReplacement(b) {
@@ -176,7 +183,7 @@ func (v *view) untruthOfBudgets(b drain.Blocker, budgets []*policyv1.PodDisrupti
 			return "its root is no gated pod of the budget"
 		}
 	case drain.ReasonNotCreated:
-		if rs := v.refusedSet(budget); rs == nil || !quotes(b, b.Chain[len(b.Chain)-1].Object, rs.Status.Conditions[0].Message) {
+		if rs := v.refusedSet(budget); rs == nil || !v.t.forbids(drain.KindReplicaSet) && !quotes(b, b.Chain[len(b.Chain)-1].Object, rs.Status.Conditions[0].Message) {
 			return "no workload of the budget is refused a pod"
 		}
 	case drain.ReasonOtherDrain:
@@ -216,6 +223,8 @@ func (v *view) untruthOfWaits(b drain.Blocker, namesBudget bool, culprits []*cor
 	case b.Reason != drain.ReasonCSIDeadlock:
 	case len(culprits) < 2 || culprits[len(culprits)-1].Spec.NodeName != "":
 		return "it does not lead from a victim to an unscheduled plugin"
+	case slices.ContainsFunc(v.t.world.Workloads, func(w worlds.Workload) bool { return w.CompletesAt > 0 }):
+		// A pod that finishes may make room, which no plan can foresee.
 	case !v.t.forbids(drain.KindClaim) && !v.t.world.Pressure && !sim.UnmountsFirst(v.Nodes.Get("", worlds.Node)) && !slices.ContainsFunc(culprits[:len(culprits)-1], v.staysPut):
 		return "its victims free their room by themselves"
 	}
